@@ -1,7 +1,7 @@
 transports_lib = static_library(
   'ringlet_transports',
-  'cuda_ipc/depot.cpp',
-  'cuda_ipc/parley.cpp',
+  'cuda_ipc/pinned_pool.cpp',
+  'cuda_ipc/handshake.cpp',
   'cuda_ipc/rings.cpp',
   'shm/heap.cpp',
   'shm/shm_link.cpp',
@@ -27,7 +27,7 @@ if verbs_dep.found()
   modules += {
     'verbs': static_library(
       'ringlet_verbs',
-      'lifeline.cpp',
+      'out_of_band.cpp',
       'verbs/choice.cpp',
       'verbs/far_memory.cpp',
       'verbs/module.cpp',
@@ -46,7 +46,7 @@ if ucx_dep.found()
   modules += {
     'ucx': static_library(
       'ringlet_ucx',
-      'lifeline.cpp',
+      'out_of_band.cpp',
       'ucx/module.cpp',
       'ucx/remarks.cpp',
       'ucx/ucx_link.cpp',

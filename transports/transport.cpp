@@ -5,7 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "transports/cuda_ipc/parley.hpp"
+#include "transports/cuda_ipc/handshake.hpp"
 #include "transports/provider.hpp"
 
 namespace ringlet::core {

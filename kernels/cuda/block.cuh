@@ -37,7 +37,7 @@ struct Loan {
 };
 
 struct BlockMemory {
-  Errand errand;
+  WorkItem work_item;
   Step steps[cached_steps];
   Passage sources[max_ports];
   Passage sinks[max_ports];
@@ -62,7 +62,7 @@ RINGLET_DEVICE void fetch(void* to, const void* from, std::uint32_t bytes) {
 }
 
 RINGLET_DEVICE Signature numbered_signature() {
-  Signature signature = shared().errand.signature;
+  Signature signature = shared().work_item.signature;
   if (signature.call != 0) signature.call += shared().first_call;
   return signature;
 }
@@ -76,8 +76,8 @@ RINGLET_OUT_OF_LINE bool keep_waiting(DeviceStatus* status, int peer, std::uint3
     };
     const auto signature = same_bits<Words>(numbered_signature());
     for (int i = 0; i < 3; ++i) store_relaxed(&stall->signature[i], signature.at[i]);
-    store_relaxed(&stall->word, shared().errand.word);
-    store_relaxed(&stall->timeout, same_bits<std::uint64_t>(shared().errand.timeout));
+    store_relaxed(&stall->word, shared().work_item.word);
+    store_relaxed(&stall->timeout, same_bits<std::uint64_t>(shared().work_item.timeout));
     store_relaxed(&stall->spins, spins);
     store_release(&stall->peer, static_cast<std::uint32_t>(peer + 1));
     store_relaxed(&shared().stalled, 1U);
@@ -110,7 +110,7 @@ RINGLET_OUT_OF_LINE void report_fault(DeviceState* state, DeviceStatus* status, 
                                       int peer, std::uint64_t count, std::uint32_t bytes,
                                       const SlotHeader& got) {
   if (increment(&state->faults) == 0) {
-    SlotHeader expected{numbered_signature(), shared().errand.word, 0, bytes};
+    SlotHeader expected{numbered_signature(), shared().work_item.word, 0, bytes};
     expected.signature.count = count;
     store(&status->fault_peer, peer);
     store(&status->expected, expected);

@@ -16,7 +16,7 @@ class Move {
       : launch_(launch),
         step_(step),
         channel_(channel),
-        bytes_(static_cast<std::uint32_t>(stretch.count) * shared().errand.cut.element),
+        bytes_(static_cast<std::uint32_t>(stretch.count) * shared().work_item.cut.element),
         block_count_(stretch.block_count),
         input_offset_(stretch.input_offset),
         output_offset_(stretch.output_offset) {}
@@ -39,8 +39,10 @@ class Move {
   static constexpr std::uint32_t header_jobs = max_ports * 16;
   static constexpr std::uint32_t warp = 32;
 
-  RINGLET_DEVICE std::byte* input() const { return shared().errand.input.data + input_offset_; }
-  RINGLET_DEVICE std::byte* output() const { return shared().errand.output.data + output_offset_; }
+  RINGLET_DEVICE std::byte* input() const { return shared().work_item.input.data + input_offset_; }
+  RINGLET_DEVICE std::byte* output() const {
+    return shared().work_item.output.data + output_offset_;
+  }
   RINGLET_DEVICE std::uint32_t payload_words() const { return (bytes_ + 3) / 4; }
   RINGLET_DEVICE bool is_source(std::uint32_t i) const {
     return i < step_.input_count && step_.inputs[i].store == Store::peer;
@@ -149,10 +151,10 @@ class Move {
   }
 
   RINGLET_DEVICE bool place_input(std::uint32_t port) const {
-    const Errand& errand = shared().errand;
+    const WorkItem& work_item = shared().work_item;
     Reduction& work = shared().work;
     const Store store = step_.inputs[port].store;
-    work.scales[port] = errand.scaling.factor;
+    work.scales[port] = work_item.scaling.factor;
     if (store != Store::peer) {
       work.inputs[port] = store == Store::input    ? input()
                           : store == Store::output ? output()
@@ -161,12 +163,12 @@ class Move {
     }
     const Passage& source = shared().sources[port];
     const SlotHeader& header = source.header;
-    if (errand.scaling.own_factors) work.scales[port] = same_bits<double>(header.word);
+    if (work_item.scaling.own_factors) work.scales[port] = same_bits<double>(header.word);
     work.inputs[port] = source.is_flagged  ? static_cast<const void*>(shared().arriving[port])
                         : header.lent != 0 ? reinterpret_cast<const void*>(header.lent)
                                            : slot(source.slots, source.number);
-    const bool tags_differ = errand.signature.collective == Collective::recv &&
-                             header.word != errand.word && errand.word != any_tag;
+    const bool tags_differ = work_item.signature.collective == Collective::recv &&
+                             header.word != work_item.word && work_item.word != any_tag;
     if (header.signature == signature() && header.bytes == bytes_ && !tags_differ) return true;
     report_fault(launch_.state, launch_.status, FaultKind::mismatch, step_.inputs[port].peer,
                  block_count_, bytes_, header);
@@ -182,7 +184,7 @@ class Move {
       return;
     }
     Passage& sink = shared().sinks[port];
-    sink.header = {signature(), shared().errand.word, sink.is_flagged ? 0 : lend(port, turn),
+    sink.header = {signature(), shared().work_item.word, sink.is_flagged ? 0 : lend(port, turn),
                    bytes_};
     place = sink.is_flagged         ? static_cast<void*>(shared().leaving)
             : sink.header.lent != 0 ? nullptr
@@ -191,11 +193,12 @@ class Move {
 
   // Where the peer can read the payload in this rank's buffer, or 0 if it must be sent.
   RINGLET_DEVICE std::uint64_t lend(std::uint32_t port, std::uint32_t turn) const {
-    const Errand& errand = shared().errand;
+    const WorkItem& work_item = shared().work_item;
     const bool from_input = step_.home() == Store::input;
-    const DeviceBuffer& home = from_input ? errand.input : errand.output;
+    const DeviceBuffer& home = from_input ? work_item.input : work_item.output;
     Loan& loan = shared().loans[(turn * (max_ports + 1) + port) % max_loans];
-    if (home.seen_at == nullptr || !step_.lends(errand.in_place) || loan.mine != nullptr) return 0;
+    if (home.seen_at == nullptr || !step_.lends(work_item.in_place) || loan.mine != nullptr)
+      return 0;
     const int peer = step_.outputs[port].peer;
     const std::uint64_t seen_at = load(&home.seen_at[peer]);
     const Passage& sink = shared().sinks[port];
@@ -208,16 +211,16 @@ class Move {
   }
 
   RINGLET_DEVICE void describe_work() const {
-    const Errand& errand = shared().errand;
+    const WorkItem& work_item = shared().work_item;
     Reduction& work = shared().work;
     std::uint8_t scaled = 0;
-    for (int i = 0; errand.scaling.scales && step_.reduces() && i < step_.input_count; ++i) {
+    for (int i = 0; work_item.scaling.scales && step_.reduces() && i < step_.input_count; ++i) {
       if (step_.inputs[i].raw) scaled |= 1U << i;
     }
     work.scaled = scaled;
-    work.divisor = step_.completes ? errand.scaling.divisor : 1;
-    work.type = errand.signature.type;
-    work.op = errand.signature.op;
+    work.divisor = step_.completes ? work_item.scaling.divisor : 1;
+    work.type = work_item.signature.type;
+    work.op = work_item.signature.op;
     work.input_count = step_.input_count;
     work.output_count = step_.output_count;
     work.wide_input = step_.inputs[0].store == Store::scratch;

@@ -1,4 +1,4 @@
-// The kernels. Each block walks its errands of the launch's batch, and in each the steps of one
+// The kernels. Each block walks its work items of the launch's batch, and in each the steps of one
 // lane. Include a set of primitives first.
 #pragma once
 
@@ -35,8 +35,8 @@ class Walker {
     const std::uint32_t run = block_index() - launch_.collective_blocks;
     const std::uint32_t end = collective ? launch_.collectives : launch_.message_starts[run + 1];
     for (std::uint32_t index = collective ? 0 : launch_.message_starts[run]; index < end; ++index) {
-      fetch(&shared().errand, batch() + index * sizeof(Errand), sizeof(Errand));
-      if (barrier_any(failed) || !run_errand(collective ? block_index() : 0)) return give_up();
+      fetch(&shared().work_item, batch() + index * sizeof(WorkItem), sizeof(WorkItem));
+      if (barrier_any(failed) || !run_work_item(collective ? block_index() : 0)) return give_up();
     }
     finish();
   }
@@ -46,10 +46,10 @@ class Walker {
     return launch_.batch != nullptr ? launch_.batch : launch_.small_batch;
   }
 
-  // Ends with a barrier, after which nothing of the errand is read.
-  RINGLET_DEVICE bool run_errand(std::uint32_t position) {
-    if (shared().errand.waits_for_earlier && !meet_other_blocks()) return false;
-    if (position < shared().errand.blocks && !run_lane(position)) return false;
+  // Ends with a barrier, after which nothing of the work item is read.
+  RINGLET_DEVICE bool run_work_item(std::uint32_t position) {
+    if (shared().work_item.waits_for_earlier && !meet_other_blocks()) return false;
+    if (position < shared().work_item.blocks && !run_lane(position)) return false;
     bool fine = true;
     for (std::uint32_t i = thread_index(); fine && i < max_loans; i += thread_count()) {
       if (shared().loans[i].mine != nullptr) fine = collect(launch_, shared().loans[i], true);
@@ -71,29 +71,30 @@ class Walker {
   }
 
   RINGLET_DEVICE bool run_lane(std::uint32_t position) {
-    const Errand& errand = shared().errand;
-    const std::uint32_t lane = position % errand.lanes;
-    const std::uint32_t group = errand.first_group + position / errand.lanes;
-    const std::uint32_t steps = errand.lane_starts[lane + 1] - errand.lane_starts[lane];
-    const std::size_t end = errand.cut.pieces + std::size_t{errand.lag} * errand.groups;
-    for (std::size_t front = group; front < end; front += errand.groups) {
+    const WorkItem& work_item = shared().work_item;
+    const std::uint32_t lane = position % work_item.lanes;
+    const std::uint32_t group = work_item.first_group + position / work_item.lanes;
+    const std::uint32_t steps = work_item.lane_starts[lane + 1] - work_item.lane_starts[lane];
+    const std::size_t end = work_item.cut.pieces + std::size_t{work_item.lag} * work_item.groups;
+    for (std::size_t front = group; front < end; front += work_item.groups) {
       for (std::uint32_t index = 0; index < steps; ++index) {
         if (index % cached_steps == 0 && (front == group || steps > cached_steps)) {
           // Steps that were skipped passed no barrier.
           if (index > 0 || front > group) barrier();
           const std::uint32_t count = steps - index < cached_steps ? steps - index : cached_steps;
-          fetch(shared().steps, errand.steps + errand.lane_starts[lane] + index,
+          fetch(shared().steps, work_item.steps + work_item.lane_starts[lane] + index,
                 count * sizeof(Step));
           barrier();
         }
         const Step& step = shared().steps[index % cached_steps];
         // It wraps around while the lag has yet to pass.
-        const std::size_t piece = front - std::size_t{step.lag} * errand.groups;
-        if (piece >= errand.cut.pieces) continue;
-        const Stretch stretch = errand.cut.locate(step, piece, BufferInBatch{errand.input, batch()},
-                                                  BufferInBatch{errand.output, batch()});
+        const std::size_t piece = front - std::size_t{step.lag} * work_item.groups;
+        if (piece >= work_item.cut.pieces) continue;
+        const Stretch stretch =
+            work_item.cut.locate(step, piece, BufferInBatch{work_item.input, batch()},
+                                 BufferInBatch{work_item.output, batch()});
         if (stretch.exists &&
-            !Move<kernel>(launch_, step, errand.first_channel + position, stretch).run(turns_++))
+            !Move<kernel>(launch_, step, work_item.first_channel + position, stretch).run(turns_++))
           return false;
       }
     }

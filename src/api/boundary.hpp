@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "base/log.hpp"
-#include "runtime/setup.hpp"
+#include "runtime/setup/setup.hpp"
 
 struct ringlet_comm {
   ringlet::core::SharedCommunicator communicator;

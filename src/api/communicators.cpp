@@ -200,7 +200,7 @@ int ringlet_comm_host_index(ringlet_comm_t comm, int rank) {
 
 const char* ringlet_comm_host_name(ringlet_comm_t comm, int rank) {
   if (!has_rank(comm, rank)) return nullptr;
-  return comm->communicator->control().exchange.roster.cards[rank].host_name.c_str();
+  return comm->communicator->control().exchange.roster.peers[rank].host_name.c_str();
 }
 
 const char* ringlet_comm_transport(ringlet_comm_t comm, int peer) {

@@ -1,7 +1,7 @@
 // Calls that do not run at once: those with a request, and those in this thread's open group.
 #pragma once
 
-#include "runtime/setup.hpp"
+#include "runtime/setup/setup.hpp"
 
 namespace ringlet::core {
 

@@ -33,7 +33,7 @@ struct DeviceMemory {
   virtual ~DeviceMemory() = default;
   std::byte* data = nullptr;  // as kernels see it
 };
-using SharedMemory = std::shared_ptr<DeviceMemory>;
+using DeviceMemoryPtr = std::shared_ptr<DeviceMemory>;
 
 // How another process can map it. A descriptor's memory outlives its owner; a handle's does not.
 enum class Sharing : std::uint32_t { none, descriptor, handle };
@@ -73,12 +73,12 @@ class Device {
   GpuIdentity identity;
 
   // Zeroed.
-  virtual SharedMemory allocate(std::size_t bytes, Sharing sharing) = 0;
+  virtual DeviceMemoryPtr allocate(std::size_t bytes, Sharing sharing) = 0;
   // Lets kernels use the caller's pages, which must outlive the result.
-  virtual SharedMemory pin(std::byte* host, std::size_t bytes) = 0;
+  virtual DeviceMemoryPtr pin(std::byte* host, std::size_t bytes) = 0;
   // Any device memory that the driver can share, whoever allocated it.
   virtual Export export_range(const std::byte* data, std::size_t bytes) = 0;
-  virtual SharedMemory import(const Export& exported) = 0;
+  virtual DeviceMemoryPtr import(const Export& exported) = 0;
   // Lets this GPU use memory of another that this process has opened.
   virtual void reach(int owner, const std::byte* data, std::size_t bytes) = 0;
   // False if the driver says that this GPU cannot map that one. It need not know of it.

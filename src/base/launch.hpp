@@ -39,7 +39,7 @@ struct DeviceBuffer {
 
 // One call's work for some blocks. The i-th of them runs lane i % lanes on the wires of channel
 // first_channel + i, for the pieces whose number modulo `groups` is first_group + i / lanes.
-struct Errand {
+struct WorkItem {
   Signature signature;  // a collective's number counts from the launch's first, which is 1
   std::uint64_t word;
   double timeout;
@@ -92,8 +92,8 @@ struct DeviceStatus {
   } stalls[max_blocks];
 };
 
-// The kernel's one parameter. A batch is the collectives' Errands, then the messages' in the order
-// of their blocks, then the Blocks of uneven buffers.
+// The kernel's one parameter. A batch is the collectives' WorkItems, then the messages' in the
+// order of their blocks, then the Blocks of uneven buffers.
 struct Launch {
   Wire* wires;  // by peer, then by channel
   DeviceState* state;
@@ -103,10 +103,10 @@ struct Launch {
   std::uint32_t piece_bytes;
   std::uint32_t channels;
   std::uint32_t collectives;
-  // The first blocks all walk every collective. Each later one has a run of the other Errands.
+  // The first blocks all walk every collective. Each later one has a run of the other WorkItems.
   std::uint32_t collective_blocks;
   std::uint32_t message_starts[max_message_blocks + 1];
-  alignas(16) std::byte small_batch[8 * sizeof(Errand)];
+  alignas(16) std::byte small_batch[8 * sizeof(WorkItem)];
 };
 static_assert(sizeof(Launch) <= 4096, "the limit on a kernel's parameters");
 

@@ -2,8 +2,8 @@
 
 #include "base/log.hpp"
 #include "base/thread.hpp"
-#include "control/bulletin.hpp"
-#include "net/doorman.hpp"
+#include "control/status_server.hpp"
+#include "net/acceptor.hpp"
 
 namespace ringlet::core {
 namespace {
@@ -19,14 +19,14 @@ Control::Control(Roster roster, Presence presence, std::string name,
     : exchange(std::move(roster), std::move(name)),
       broker(exchange, std::move(transports), terms),
       inquiry(exchange, recorder),
-      switchboard(exchange),
+      connection_broker(exchange),
       regroup(exchange, inquiry),
       presence_(std::move(presence)),
       peer_timeout_(terms.settings->peer_timeout) {
   if (exchange.roster.size() > 1) {
     exchange.reactor.spawn(accept_all(presence_.tcp));
     exchange.reactor.spawn(accept_all(presence_.local));
-    exchange.reactor.spawn(serve_bulletins(exchange, inquiry, recorder));
+    exchange.reactor.spawn(serve_status(exchange, inquiry, recorder));
     exchange.reactor.finish(call_neighbours(deadline));
   }
   thread_ = start_thread("ringlet-control", [this] { serve(); });
@@ -52,7 +52,7 @@ Task<> Control::accept_all(const Descriptor& listener) {
     return dispatch(std::move(caller));
   };
   try {
-    co_await keep_door(exchange.reactor, listener, self, admit);
+    co_await accept_connections(exchange.reactor, listener, self, admit);
   } catch (...) {
     exchange.fail_here(current_error());
   }
@@ -71,8 +71,8 @@ Task<> Control::dispatch(Connection connection) {
     co_await broker.answer(std::move(connection), peer, request);
   } else if (purpose == Purpose::inquiry) {
     co_await inquiry.answer(std::move(connection), request);
-  } else if (purpose == Purpose::parley) {
-    switchboard.answer(std::move(connection), peer, request);
+  } else if (purpose == Purpose::handshake) {
+    connection_broker.answer(std::move(connection), peer, request);
   } else if (purpose == Purpose::regroup) {
     co_await regroup.answer(std::move(connection), peer, request);
   }

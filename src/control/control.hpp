@@ -3,10 +3,10 @@
 
 #include <thread>
 
-#include "control/broker.hpp"
+#include "control/connection_broker.hpp"
 #include "control/inquiry.hpp"
+#include "control/link_broker.hpp"
 #include "control/regroup.hpp"
-#include "control/switchboard.hpp"
 
 namespace ringlet::core {
 
@@ -19,9 +19,9 @@ class Control {
 
   Exchange exchange;
   Recorder recorder;
-  Broker broker;
+  LinkBroker broker;
   Inquiry inquiry;
-  Switchboard switchboard;
+  ConnectionBroker connection_broker;
   Regroup regroup;
 
  private:

@@ -66,14 +66,14 @@ void Exchange::stick(const Error& error) {
 
 Task<Connection> Exchange::call(int peer, bool local, Purpose purpose, std::string details,
                                 Deadline deadline) {
-  const Card& card = roster.cards[peer];
+  const PeerInfo& info = roster.peers[peer];
   const Identity identity{roster.secret, peer};
   std::optional<Connection> connection;
   if (local) {
-    Descriptor socket = co_await connect_local(reactor, card.local_name, deadline);
+    Descriptor socket = co_await connect_local(reactor, info.local_name, deadline);
     connection = co_await Connection::dialed(reactor, std::move(socket), identity, deadline);
   } else {
-    const Endpoint endpoint = as_seen(card.endpoint, roster.shares_host(peer));
+    const Endpoint endpoint = as_seen(info.endpoint, roster.shares_host(peer));
     connection = co_await Connection::dial(reactor, endpoint, identity, deadline);
   }
   const std::string request = Writer().put(purpose).put(roster.rank).bytes() + details;

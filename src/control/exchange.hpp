@@ -14,7 +14,7 @@
 namespace ringlet::core {
 
 // The first message on a connection starts with this, and the caller's rank.
-enum class Purpose : std::int32_t { mesh, link, inquiry, parley, regroup };
+enum class Purpose : std::int32_t { mesh, link, inquiry, handshake, regroup };
 
 class Exchange {
  public:

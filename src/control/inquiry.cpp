@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "control/broker.hpp"
+#include "control/link_broker.hpp"
 
 namespace ringlet::core {
 namespace {

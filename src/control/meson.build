@@ -1,7 +1,7 @@
 control_lib = static_library(
   'ringlet_control',
-  'broker.cpp',
-  'bulletin.cpp',
+  'link_broker.cpp',
+  'status_server.cpp',
   'control.cpp',
   'exchange.cpp',
   'inquiry.cpp',
@@ -14,7 +14,7 @@ control_lib = static_library(
   'rendezvous.cpp',
   'roster.cpp',
   'split.cpp',
-  'switchboard.cpp',
+  'connection_broker.cpp',
   dependencies: [transports_dep, topology_dep],
   kwargs: layer,
 )

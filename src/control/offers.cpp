@@ -21,19 +21,19 @@ std::vector<const Transport*> common_transports(const Roster& roster,
                                                 std::vector<const Transport*> own) {
   if (roster.size() == 1) return own;
   std::erase_if(own, [&](const Transport* transport) {
-    return !std::ranges::all_of(roster.cards,
-                                [&](const Card& card) { return card.offer.has(*transport); });
+    return !std::ranges::all_of(roster.peers,
+                                [&](const PeerInfo& info) { return info.offer.has(*transport); });
   });
   bool one_host = true;
   int lacking = -1;
   for (int rank = roster.size() - 1; rank >= 0; --rank) {
     one_host = one_host && roster.shares_host(rank);
-    if (!roster.cards[rank].offer.excuses.empty()) lacking = rank;
+    if (!roster.peers[rank].offer.excuses.empty()) lacking = rank;
   }
   if (lacking < 0) return own;
   const std::string lack =
       fmt::format("{} cannot use all that RINGLET_TRANSPORTS names: {}", roster.describe(lacking),
-                  roster.cards[lacking].offer.excuses);
+                  roster.peers[lacking].offer.excuses);
   if (std::ranges::none_of(own, [&](const Transport* each) { return one_host || !each->local; }))
     fail(RINGLET_ERROR_SYSTEM, "no transport joins all ranks, because {}", lack);
   if (lacking == roster.rank) log(RINGLET_LOG_WARNING, "{}", lack);

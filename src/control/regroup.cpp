@@ -27,7 +27,7 @@ bool has_input(const Connection& connection) {
 
 struct Regroup::Canvass {
   std::map<int, Connection> connections;
-  std::map<int, std::string> cards;
+  std::map<int, std::string> peers;
   std::optional<Error> fault;
 };
 
@@ -35,9 +35,9 @@ void Regroup::Bid::fail(const Error& error) {
   if (!std::exchange(settled, true)) outcome.set_exception(std::make_exception_ptr(error));
 }
 
-Roster Regroup::shrink(const std::vector<int>& excluded, const Card& card, Deadline deadline) {
+Roster Regroup::shrink(const std::vector<int>& excluded, const PeerInfo& info, Deadline deadline) {
   const std::lock_guard lock(one_at_a_time_);
-  const auto bid = std::make_shared<Bid>(Bid{excluded, {}, card, deadline});
+  const auto bid = std::make_shared<Bid>(Bid{excluded, {}, info, deadline});
   for (int rank = 0; rank < exchange_.roster.size(); ++rank) {
     if (!std::ranges::binary_search(excluded, rank)) bid->members.push_back(rank);
   }
@@ -77,21 +77,21 @@ Task<> Regroup::canvass(const Bid& bid, int member, Canvass& state) {
     Reader reader(reply);
     const std::vector<int> theirs = reader.get_list<int>();
     if (theirs != bid.excluded && !state.fault) state.fault = difference(bid, member, theirs);
-    state.cards[member] = Card::decode(reader.get_text()).encode();
+    state.peers[member] = PeerInfo::decode(reader.get_text()).encode();
   } catch (const Error& error) {
     if (!state.fault) state.fault = loss(member, error.what());
-    state.cards[member] = "";
+    state.peers[member] = "";
   }
 }
 
 Task<> Regroup::lead(std::shared_ptr<Bid> bid) {
   Canvass state;
-  state.cards[exchange_.roster.rank] = bid->card.encode();
+  state.peers[exchange_.roster.rank] = bid->info.encode();
   std::list<Task<>> calls;
   for (std::size_t i = 1; i < bid->members.size(); ++i)
     calls.push_back(canvass(*bid, bid->members[i], state));
   for (Deadline end = bid->deadline;
-       state.cards.size() < bid->members.size() && Clock::now() < end;) {
+       state.peers.size() < bid->members.size() && Clock::now() < end;) {
     if (bid->settled) co_return;  // by a rival leader's call
     if (state.fault) end = std::min(end, after(linger_seconds));
     co_await exchange_.reactor.sleep(after(poll_seconds));
@@ -99,7 +99,7 @@ Task<> Regroup::lead(std::shared_ptr<Bid> bid) {
   calls.clear();
 
   std::vector<int> missing = bid->members;
-  std::erase_if(missing, [&](int member) { return state.cards.contains(member); });
+  std::erase_if(missing, [&](int member) { return state.peers.contains(member); });
   if (!missing.empty() && !state.fault) {
     state.fault.emplace(
         RINGLET_ERROR_TIMEOUT,
@@ -108,7 +108,7 @@ Task<> Regroup::lead(std::shared_ptr<Bid> bid) {
   Writer verdict;
   verdict.put_text(state.fault ? Notice{Notice::Kind::failure, *state.fault}.encode() : "")
       .put(Secret::random());
-  for (const auto& [member, card] : state.cards) verdict.put_text(state.fault ? "" : card);
+  for (const auto& [member, info] : state.peers) verdict.put_text(state.fault ? "" : info);
   for (auto& entry : state.connections) {
     try {
       co_await entry.second.send(verdict.bytes(), after(verdict_seconds));
@@ -150,7 +150,7 @@ Task<> Regroup::answer(Connection connection, int leader, Reader request) {
   // The leader gave that attempt up before this rank came, and this rank means another.
   if (theirs != bid->excluded && has_input(connection)) co_return;
   bid->paired = true;
-  connection.send_now(Writer().put_list(bid->excluded).put_text(bid->card.encode()).bytes());
+  connection.send_now(Writer().put_list(bid->excluded).put_text(bid->info.encode()).bytes());
   if (theirs != bid->excluded) co_return bid->fail(difference(*bid, leader, theirs));
   try {
     const std::string verdict =
@@ -168,7 +168,7 @@ void Regroup::conclude(Bid& bid, std::string_view verdict) const {
   Roster roster{0, {}, exchange_.roster.secret.derive(Writer().put(reader.get<Secret>()).bytes())};
   for (const int member : bid.members) {
     if (member == exchange_.roster.rank) roster.rank = roster.size();
-    roster.cards.push_back(Card::decode(reader.get_text()));
+    roster.peers.push_back(PeerInfo::decode(reader.get_text()));
   }
   if (!std::exchange(bid.settled, true)) bid.outcome.set_value(std::move(roster));
 }

@@ -1,6 +1,6 @@
 // Makes the roster of a smaller communicator over the control plane alone, so that it works after a
-// failure. The lowest rank that stays calls each of the others, collects their cards, and answers
-// with all of them or with why there will be no communicator.
+// failure. The lowest rank that stays calls each of the others, collects their peer infos, and
+// answers with all of them or with why there will be no communicator.
 #pragma once
 
 #include <future>
@@ -14,7 +14,7 @@ class Regroup {
   Regroup(Exchange& exchange, Inquiry& inquiry) : exchange_(exchange), inquiry_(inquiry) {}
 
   // From any thread but the reactor's. Blocks. `excluded` is sorted.
-  Roster shrink(const std::vector<int>& excluded, const Card& card, Deadline deadline);
+  Roster shrink(const std::vector<int>& excluded, const PeerInfo& info, Deadline deadline);
 
   // On the reactor's thread.
   Task<> answer(Connection connection, int leader, Reader request);
@@ -23,7 +23,7 @@ class Regroup {
   struct Bid {
     std::vector<int> excluded;
     std::vector<int> members;
-    Card card;
+    PeerInfo info;
     Deadline deadline;
     std::promise<Roster> outcome = {};
     bool paired = false;  // with a leader's call

@@ -8,7 +8,7 @@
 #include "base/text.hpp"
 #include "base/thread.hpp"
 #include "control/mesh.hpp"
-#include "net/doorman.hpp"
+#include "net/acceptor.hpp"
 #include "net/wire.hpp"
 
 namespace ringlet::core {
@@ -25,7 +25,7 @@ struct Member {
   Connection connection;
   int rank;
   int size;
-  Card card;
+  PeerInfo info;
 };
 
 Task<Connection> dial_root(Reactor& reactor, const Meeting& meeting, Deadline deadline) {
@@ -68,7 +68,7 @@ Task<Connection> reach_root(Reactor& reactor, const Meeting& meeting, int rank, 
 // mistaken, so a rank's host is named by the lowest rank whose socket it can reach.
 std::int32_t first_on_this_host(const Roster& roster) {
   for (int other = 0; other < roster.rank; ++other) {
-    if (roster.shares_host(other) && listens_locally(roster.cards[other].local_name)) return other;
+    if (roster.shares_host(other) && listens_locally(roster.peers[other].local_name)) return other;
   }
   return roster.rank;
 }
@@ -133,7 +133,7 @@ class RendezvousRoot::Server {
       return admit(std::move(caller));
     };
     try {
-      co_await keep_door(reactor, listener_, identity_, let_in, &met_other_protocol_);
+      co_await accept_connections(reactor, listener_, identity_, let_in, &met_other_protocol_);
     } catch (const Error& error) {
       note_fault(error.code(), fmt::format("the root {}", error.what()));
     }
@@ -155,9 +155,9 @@ class RendezvousRoot::Server {
     const int rank = request.get_between(0, RINGLET_MAX_RANKS - 1);
     const int size = request.get_between(rank + 1, RINGLET_MAX_RANKS);
     const auto patience = static_cast<double>(request.get<std::uint64_t>()) / 1000;
-    Card card = Card::decode(request.get_text());
+    PeerInfo info = PeerInfo::decode(request.get_text());
     Member& member =
-        members_.emplace_back(Member{std::move(connection), rank, size, std::move(card)});
+        members_.emplace_back(Member{std::move(connection), rank, size, std::move(info)});
     deadline_ = std::min(deadline_, after(patience));
     size_ = std::max(size_, size);
     const Member& first = members_.front();
@@ -166,12 +166,12 @@ class RendezvousRoot::Server {
       note_fault(
           RINGLET_ERROR_MISMATCH,
           fmt::format("rank {} ({}) expects {} ranks, but rank {} ({}) expects {}", first.rank,
-                      first.card.whereabouts(), first.size, rank, member.card.whereabouts(), size),
+                      first.info.whereabouts(), first.size, rank, member.info.whereabouts(), size),
           {first.rank, rank});
     } else if (!is_new) {
       note_fault(RINGLET_ERROR_MISMATCH,
                  fmt::format("rank {} is claimed twice: by {} and by {}", rank,
-                             holder->second->card.whereabouts(), member.card.whereabouts()),
+                             holder->second->info.whereabouts(), member.info.whereabouts()),
                  {rank});
     }
     if (complete()) reactor.stop();
@@ -198,10 +198,10 @@ class RendezvousRoot::Server {
   }
 
   Task<> conclude() {
-    Writer cards;
-    cards.put(Secret::random());
-    for (const auto& [rank, member] : by_rank_) cards.put_text(member->card.encode());
-    co_await answer_all(cards.bytes());
+    Writer roster;
+    roster.put(Secret::random());
+    for (const auto& [rank, member] : by_rank_) roster.put_text(member->info.encode());
+    co_await answer_all(roster.bytes());
     if (fault_) co_return;
 
     std::vector<std::int32_t> hosts;
@@ -221,7 +221,7 @@ class RendezvousRoot::Server {
 
   void note_loss(const Member& member) {
     note_fault(RINGLET_ERROR_PEER,
-               fmt::format("rank {} ({}) died or gave up", member.rank, member.card.whereabouts()),
+               fmt::format("rank {} ({}) died or gave up", member.rank, member.info.whereabouts()),
                {member.rank});
   }
 
@@ -232,7 +232,7 @@ class RendezvousRoot::Server {
         .put_text(fault_ ? "" : body);
     // A rank in this process may end it as soon as it has its answer, so it gets that last.
     members_.sort([](const Member& left, const Member& right) {
-      return left.card.pid != getpid() && right.card.pid == getpid();
+      return left.info.pid != getpid() && right.info.pid == getpid();
     });
     for (Member& member : members_) {
       try {
@@ -264,7 +264,7 @@ RendezvousRoot::~RendezvousRoot() {
   thread_.join();
 }
 
-Roster join_rendezvous(const Meeting& meeting, int rank, int size, const Card& card,
+Roster join_rendezvous(const Meeting& meeting, int rank, int size, const PeerInfo& info,
                        Deadline deadline) {
   Reactor reactor;
   Connection connection = reactor.finish(reach_root(reactor, meeting, rank, deadline));
@@ -276,18 +276,18 @@ Roster join_rendezvous(const Meeting& meeting, int rank, int size, const Card& c
         ask_root(connection, root, rank, request.bytes(), after(verdict_seconds, deadline)));
   };
   const auto milliseconds = static_cast<std::uint64_t>(seconds_until(deadline) * 1000);
-  const std::string cards =
-      ask(Writer().put(rank).put(size).put(milliseconds).put_text(card.encode()));
-  Reader verdict(cards);
+  const std::string answer =
+      ask(Writer().put(rank).put(size).put(milliseconds).put_text(info.encode()));
+  Reader verdict(answer);
   // The root's random salt keeps apart two jobs that share a RINGLET_SECRET, or that have none.
   Roster roster{rank, {}, meeting.secret.derive(Writer().put(verdict.get<Secret>()).bytes())};
   for (int member = 0; member < size; ++member) {
-    roster.cards.push_back(Card::decode(verdict.get_text()));
+    roster.peers.push_back(PeerInfo::decode(verdict.get_text()));
   }
   const std::string list = ask(Writer().put(first_on_this_host(roster)));
   const std::vector<std::int32_t> hosts = Reader(list).get_list<std::int32_t>();
-  Reader::require(hosts.size() == roster.cards.size());
-  for (int member = 0; member < size; ++member) roster.cards[member].placement.host = hosts[member];
+  Reader::require(hosts.size() == roster.peers.size());
+  for (int member = 0; member < size; ++member) roster.peers[member].placement.host = hosts[member];
   return roster;
 }
 

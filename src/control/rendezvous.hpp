@@ -1,6 +1,6 @@
-// Set-up: every rank sends its card to a root, which answers with all the cards, or with the reason
-// why there will be no communicator. In a second round they say
-// who shares their host. The root serves one communicator and plays no part afterwards.
+// Set-up: every rank sends its peer info to a root, which answers with all the peer infos, or with
+// the reason why there will be no communicator. In a second round they say who shares their host.
+// The root serves one communicator and plays no part afterwards.
 #pragma once
 
 #include <memory>
@@ -25,7 +25,7 @@ class RendezvousRoot {
   std::thread thread_;
 };
 
-Roster join_rendezvous(const Meeting& meeting, int rank, int size, const Card& card,
+Roster join_rendezvous(const Meeting& meeting, int rank, int size, const PeerInfo& info,
                        Deadline deadline);
 
 }  // namespace ringlet::core

@@ -11,7 +11,7 @@
 
 namespace ringlet::core {
 
-std::string Card::encode() const {
+std::string PeerInfo::encode() const {
   Writer writer;
   writer.put_text(host_name).put(pid).put(placement);
   writer.put_list(endpoint.addresses).put(endpoint.port).put_text(local_name).put_text(settings);
@@ -19,42 +19,42 @@ std::string Card::encode() const {
   return writer.bytes();
 }
 
-Card Card::decode(std::string_view bytes) {
+PeerInfo PeerInfo::decode(std::string_view bytes) {
   Reader reader(bytes);
-  Card card;
-  card.host_name = reader.get_text();
-  card.pid = reader.get<std::int32_t>();
-  card.placement = reader.get<Placement>();
-  card.endpoint.addresses = reader.get_list<Address>();
-  card.endpoint.port = reader.get<std::uint16_t>();
-  card.local_name = reader.get_text();
-  card.settings = reader.get_text();
-  card.offer.working = reader.get<std::uint8_t>();
-  card.offer.excuses = reader.get_text();
-  return card;
+  PeerInfo info;
+  info.host_name = reader.get_text();
+  info.pid = reader.get<std::int32_t>();
+  info.placement = reader.get<Placement>();
+  info.endpoint.addresses = reader.get_list<Address>();
+  info.endpoint.port = reader.get<std::uint16_t>();
+  info.local_name = reader.get_text();
+  info.settings = reader.get_text();
+  info.offer.working = reader.get<std::uint8_t>();
+  info.offer.excuses = reader.get_text();
+  return info;
 }
 
-std::string Card::whereabouts() const { return fmt::format("host {}, pid {}", host_name, pid); }
+std::string PeerInfo::whereabouts() const { return fmt::format("host {}, pid {}", host_name, pid); }
 
 Presence Presence::alone(const Settings& settings) {
   Presence presence;
-  presence.card.host_name = host_name();
-  presence.card.pid = getpid();
-  presence.card.settings = settings.shared_part();
+  presence.info.host_name = host_name();
+  presence.info.pid = getpid();
+  presence.info.settings = settings.shared_part();
   return presence;
 }
 
 Presence Presence::listening(const Settings& settings) {
   Presence presence = alone(settings);
-  Card& card = presence.card;
-  card.placement = probe_placement();
-  card.offer = Offer::of(settings);
-  card.endpoint.addresses = local_addresses(settings);
-  presence.tcp = listen_tcp(card.endpoint.addresses, 0);
-  card.endpoint.port = port_of(presence.tcp);
+  PeerInfo& info = presence.info;
+  info.placement = probe_placement();
+  info.offer = Offer::of(settings);
+  info.endpoint.addresses = local_addresses(settings);
+  presence.tcp = listen_tcp(info.endpoint.addresses, 0);
+  info.endpoint.port = port_of(presence.tcp);
   const auto unique = std::bit_cast<std::array<std::uint64_t, 4>>(Secret::random());
-  card.local_name = fmt::format("ringlet-{}-{:016x}", card.pid, unique[0]);
-  presence.local = listen_local(card.local_name);
+  info.local_name = fmt::format("ringlet-{}-{:016x}", info.pid, unique[0]);
+  presence.local = listen_local(info.local_name);
   return presence;
 }
 
@@ -65,23 +65,23 @@ int Roster::ranks_in_this_process() const {
 }
 
 std::string Roster::describe(int member) const {
-  return fmt::format("rank {} ({})", member, cards[member].whereabouts());
+  return fmt::format("rank {} ({})", member, peers[member].whereabouts());
 }
 
 void Roster::require_agreement() const {
-  const auto same = [&](const Card& card) { return card.settings == cards[0].settings; };
-  if (std::all_of(cards.begin(), cards.end(), same)) return;
+  const auto same = [&](const PeerInfo& info) { return info.settings == peers[0].settings; };
+  if (std::all_of(peers.begin(), peers.end(), same)) return;
   std::map<std::string, std::vector<int>> holders;
   for (int member = 0; member < size(); ++member) {
-    for (const std::string& setting : split_list(cards[member].settings)) {
+    for (const std::string& setting : split_list(peers[member].settings)) {
       holders[setting].push_back(member);
     }
   }
   std::vector<std::string> differences;
   std::vector<int> minority;
   for (const auto& [setting, ranks] : holders) {
-    if (ranks.size() == cards.size()) continue;
-    if (2 * ranks.size() <= cards.size())
+    if (ranks.size() == peers.size()) continue;
+    if (2 * ranks.size() <= peers.size())
       minority.insert(minority.end(), ranks.begin(), ranks.end());
     differences.push_back(fmt::format("{} on {}", setting, format_ranks(ranks)));
   }

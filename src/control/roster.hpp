@@ -1,5 +1,5 @@
-// Who is in a communicator. Each rank writes a Card about itself, and set-up gives all cards to
-// all.
+// Who is in a communicator. Each rank writes a PeerInfo about itself, and set-up gives all peer
+// infos to all.
 #pragma once
 
 #include "net/secret.hpp"
@@ -10,7 +10,7 @@
 
 namespace ringlet::core {
 
-struct Card {
+struct PeerInfo {
   std::string host_name;
   std::int32_t pid = 0;
   Placement placement;
@@ -20,16 +20,16 @@ struct Card {
   Offer offer;
 
   std::string encode() const;
-  static Card decode(std::string_view bytes);
+  static PeerInfo decode(std::string_view bytes);
 
   // Such as "host a, pid 41".
   std::string whereabouts() const;
 };
 
-// A rank's card, and the sockets that it names. They listen before the card is sent, so a peer that
-// has it can connect at once.
+// A rank's peer info, and the sockets that it names. They listen before the peer info is sent, so a
+// peer that has it can connect at once.
 struct Presence {
-  Card card;
+  PeerInfo info;
   Descriptor tcp;
   Descriptor local;
 
@@ -41,15 +41,15 @@ inline constexpr std::size_t largest_roster = std::size_t{RINGLET_MAX_RANKS} * 4
 
 struct Roster {
   int rank = 0;
-  std::vector<Card> cards;
+  std::vector<PeerInfo> peers;
   Secret secret;
 
-  int size() const { return static_cast<int>(cards.size()); }
+  int size() const { return static_cast<int>(peers.size()); }
   bool shares_host(int peer) const {
-    return cards[peer].placement.host == cards[rank].placement.host;
+    return peers[peer].placement.host == peers[rank].placement.host;
   }
   bool shares_process(int peer) const {
-    return shares_host(peer) && cards[peer].pid == cards[rank].pid;
+    return shares_host(peer) && peers[peer].pid == peers[rank].pid;
   }
   int ranks_in_this_process() const;
   // Such as "rank 3 (host a, pid 41)".

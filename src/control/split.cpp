@@ -6,8 +6,8 @@
 
 namespace ringlet::core {
 
-std::string split_entry(int color, int key, const Card& card) {
-  return Writer().put(color).put(key).put(Secret::random()).put_text(card.encode()).bytes();
+std::string split_entry(int color, int key, const PeerInfo& info) {
+  return Writer().put(color).put(key).put(Secret::random()).put_text(info.encode()).bytes();
 }
 
 Roster roster_of_color(const Roster& parent, const std::vector<std::string>& entries, int color) {
@@ -21,9 +21,9 @@ Roster roster_of_color(const Roster& parent, const std::vector<std::string>& ent
   Roster roster;
   for (auto& [place, reader] : members) {
     const std::string salt = Writer().put(reader.get<Secret>()).bytes();
-    if (roster.cards.empty()) roster.secret = parent.secret.derive(salt);
+    if (roster.peers.empty()) roster.secret = parent.secret.derive(salt);
     if (place.second == parent.rank) roster.rank = roster.size();
-    roster.cards.push_back(Card::decode(reader.get_text()));
+    roster.peers.push_back(PeerInfo::decode(reader.get_text()));
   }
   return roster;
 }

@@ -5,7 +5,7 @@
 
 namespace ringlet::core {
 
-std::string split_entry(int color, int key, const Card& card);
+std::string split_entry(int color, int key, const PeerInfo& info);
 
 // `entries` is by rank in the parent, and this rank's has that color.
 Roster roster_of_color(const Roster& parent, const std::vector<std::string>& entries, int color);

@@ -41,12 +41,12 @@ class CudaDevice final : public Device {
                    CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
   }
 
-  SharedMemory allocate(std::size_t bytes, Sharing sharing) override {
+  DeviceMemoryPtr allocate(std::size_t bytes, Sharing sharing) override {
     const Inside inside(site_.context);
     return cuda::allocate(site_, bytes, sharing);
   }
 
-  SharedMemory pin(std::byte* host, std::size_t bytes) override {
+  DeviceMemoryPtr pin(std::byte* host, std::size_t bytes) override {
     const Inside inside(site_.context);
     return cuda::pin(site_, host, bytes);
   }
@@ -56,7 +56,7 @@ class CudaDevice final : public Device {
     return cuda::export_range(data, bytes);
   }
 
-  SharedMemory import(const Export& exported) override {
+  DeviceMemoryPtr import(const Export& exported) override {
     const Inside inside(site_.context);
     return cuda::import(site_, exported);
   }

@@ -101,7 +101,7 @@ void create_shareable(const Site& site, std::size_t bytes, Memory& memory) {
 
 }  // namespace
 
-SharedMemory allocate(const Site& site, std::size_t bytes, Sharing sharing) {
+DeviceMemoryPtr allocate(const Site& site, std::size_t bytes, Sharing sharing) {
   auto memory = std::make_shared<Memory>(site);
   CUdeviceptr address = 0;
   if (sharing == Sharing::descriptor) {
@@ -124,7 +124,7 @@ SharedMemory allocate(const Site& site, std::size_t bytes, Sharing sharing) {
   return memory;
 }
 
-SharedMemory pin(const Site& site, std::byte* host, std::size_t bytes) {
+DeviceMemoryPtr pin(const Site& site, std::byte* host, std::size_t bytes) {
   auto memory = std::make_shared<Memory>(site);
   check(driver.cuMemHostRegister(host, bytes, CU_MEMHOSTREGISTER_DEVICEMAP), "pin host memory");
   memory->undo.emplace_back([host] { driver.cuMemHostUnregister(host); });
@@ -154,7 +154,7 @@ Export export_range(const std::byte* data, std::size_t bytes) {
   return exported;
 }
 
-SharedMemory import(const Site& site, const Export& exported) {
+DeviceMemoryPtr import(const Site& site, const Export& exported) {
   auto memory = std::make_shared<Memory>(site);
   if (exported.terms.sharing == Sharing::descriptor) {
     // The driver takes the descriptor's number in place of a pointer, and leaves it ours to close.

@@ -6,10 +6,10 @@
 
 namespace ringlet::core::cuda {
 
-SharedMemory allocate(const Site& site, std::size_t bytes, Sharing sharing);
-SharedMemory pin(const Site& site, std::byte* host, std::size_t bytes);
+DeviceMemoryPtr allocate(const Site& site, std::size_t bytes, Sharing sharing);
+DeviceMemoryPtr pin(const Site& site, std::byte* host, std::size_t bytes);
 Export export_range(const std::byte* data, std::size_t bytes);
-SharedMemory import(const Site& site, const Export& exported);
+DeviceMemoryPtr import(const Site& site, const Export& exported);
 void reach(const Site& site, const Site& owner, const std::byte* data, std::size_t bytes);
 
 }  // namespace ringlet::core::cuda

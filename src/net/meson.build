@@ -2,7 +2,7 @@ net_lib = static_library(
   'ringlet_net',
   'address.cpp',
   'connection.cpp',
-  'doorman.cpp',
+  'acceptor.cpp',
   'interfaces.cpp',
   'reactor.cpp',
   'secret.cpp',

@@ -2,10 +2,10 @@
 
 #include "base/text.hpp"
 #include "control/offers.hpp"
-#include "runtime/fabric.hpp"
 #include "runtime/gpu/gpu_rank.hpp"
 #include "runtime/gpu/gpus.hpp"
 #include "runtime/progress.hpp"
+#include "runtime/setup/fabric.hpp"
 
 namespace ringlet::core {
 namespace {
@@ -48,7 +48,7 @@ Communicator::Communicator(Configuration given, Roster roster, Presence presence
       .piece_bytes = piece_bytes_,
       .rail = static_cast<int>(std::find(first, fabric.order.end(), rank) - first),
       .settings = &settings,
-      .numa_node = roster.cards[rank].placement.numa_node};
+      .numa_node = roster.peers[rank].placement.numa_node};
   control_.emplace(std::move(roster), std::move(presence), configuration.name,
                    std::move(transports), terms, deadline);
   engine_.emplace(*control_, Planner(std::move(fabric), settings),
@@ -91,7 +91,7 @@ std::optional<Error> Communicator::failure(bool counting_deaths) {
 
 void Communicator::note(const Call& call) {
   if (try_drive()) {
-    open_mail();
+    take_submissions();
     const bool noted = engine_->note_at_once(call.in_role(Role::note));
     stop_driving();
     if (noted) return;
@@ -104,11 +104,11 @@ void Communicator::note(const Call& call) {
 }
 
 void Communicator::run(Call&& call) {
-  if (!try_drive()) return run_by_mail(std::move(call));
-  open_mail();
+  if (!try_drive()) return run_by_submission(std::move(call));
+  take_submissions();
   Patience patience(crowded_);
   const Engine::HeadStart head_start =
-      engine_->hurry(call, [&] { return !has(mail) && patience.idle(); });
+      engine_->hurry(call, [&] { return !has(submitted) && patience.idle(); });
   if (head_start.is_complete) return stop_driving();
   run_as_driver(std::move(call), head_start, patience);
 }
@@ -124,7 +124,7 @@ void Communicator::run(Call&& call) {
   if (operation.error) throw Error(*operation.error);
 }
 
-[[gnu::noinline]] void Communicator::run_by_mail(Call&& call) {
+[[gnu::noinline]] void Communicator::run_by_submission(Call&& call) {
   const auto alive = shared_from_this();
   Operation operation{std::move(call)};
   OperationQueue one;
@@ -144,11 +144,11 @@ void Communicator::submit(OperationQueue operations, bool caller_waits) {
       hand_back(operations.pop());
     }
     if (closed_) return;
-    operations.move_to(inbox_);
-    state_ |= mail;
+    operations.move_to(submission_queue_);
+    state_ |= submitted;
     if (asleep_.load()) control_->exchange.doorbell.ring();
   }
-  if (!caller_waits && !has(wheel)) offer_to_progress_thread(shared_from_this());
+  if (!caller_waits && !has(progress_lock)) offer_to_progress_thread(shared_from_this());
 }
 
 bool Communicator::wait(const Operation& operation, Deadline deadline) {
@@ -159,7 +159,7 @@ bool Communicator::wait(const Operation& operation, Deadline deadline) {
       stop_driving();
       break;
     }
-    if (!await([&] { return done() || !has(wheel); }, deadline)) break;
+    if (!await([&] { return done() || !has(progress_lock); }, deadline)) break;
   }
   return done();
 }
@@ -180,9 +180,9 @@ void Communicator::close() {
     const std::lock_guard lock(mutex_);
     closed_ = true;
   }
-  while (!try_drive()) await([&] { return !has(wheel); }, never);
+  while (!try_drive()) await([&] { return !has(progress_lock); }, never);
   drive_until([&] { return idle(); }, never, Patience(crowded_));
-  // The wheel is never given back.
+  // The progress lock is never given back.
   if (GpuRank* gpu = gpu_rank()) gpu->close();
   std::optional<Error> error = failure();
   const std::lock_guard lock(parts_mutex_);
@@ -193,16 +193,16 @@ void Communicator::close() {
 
 void Communicator::stop_driving() {
   const bool busy = !engine_->idle();
-  std::uint32_t only_driven = wheel;
+  std::uint32_t only_driven = progress_lock;
   if (!busy && state_.compare_exchange_strong(only_driven, 0)) return;
   std::shared_ptr<Communicator> alive = shared_from_this();
-  state_ &= ~wheel;
+  state_ &= ~progress_lock;
   notify();
-  if (busy || has(mail)) offer_to_progress_thread(std::move(alive));
+  if (busy || has(submitted)) offer_to_progress_thread(std::move(alive));
 }
 
 bool Communicator::pass() {
-  open_mail();
+  take_submissions();
   const bool moved = engine_->pass();
   if (engine_->finished.empty()) return moved;
   while (!engine_->finished.empty()) {
@@ -226,8 +226,8 @@ void Communicator::sleep(std::span<Communicator* const> driven, const Doorbell* 
   for (Communicator* communicator : driven) {
     communicator->asleep_.store(true);
     deadline = std::min(deadline, communicator->engine_->arm(descriptors));
-    stuck &=
-        !communicator->has(mail) && !communicator->pass() && communicator->engine_->still_stuck();
+    stuck &= !communicator->has(submitted) && !communicator->pass() &&
+             communicator->engine_->still_stuck();
   }
   try {
     if (stuck) sleep_on(descriptors, deadline);
@@ -265,14 +265,14 @@ bool Communicator::await(Condition condition, Deadline deadline) {
   return met;
 }
 
-[[gnu::noinline]] void Communicator::start_mailed() {
-  OperationQueue opened;
+[[gnu::noinline]] void Communicator::start_submitted() {
+  OperationQueue taken;
   {
     const std::lock_guard lock(mutex_);
-    inbox_.move_to(opened);
-    state_ &= ~mail;
+    submission_queue_.move_to(taken);
+    state_ &= ~submitted;
   }
-  while (!opened.empty()) engine_->start(opened.pop());
+  while (!taken.empty()) engine_->start(taken.pop());
 }
 
 void Communicator::notify() {

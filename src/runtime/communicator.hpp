@@ -1,17 +1,17 @@
 // A communicator, and who drives it.
 //
-// One thread at a time holds the wheel and runs the Engine. A thread that waits for an operation
-// takes the wheel if it is free, so a blocking call runs on its caller's thread. Whoever lets go
-// while work remains offers the communicator to the progress thread. Other threads leave their
-// operations in an inbox for the driver.
+// One thread at a time holds the progress lock and runs the Engine. A thread that waits for an
+// operation takes the progress lock if it is free, so a blocking call runs on its caller's thread.
+// Whoever lets go while work remains offers the communicator to the progress thread. Other threads
+// leave their operations in a submission queue for the driver.
 #pragma once
 
 #include <condition_variable>
 
 #include "base/fork.hpp"
-#include "runtime/engine.hpp"
-#include "runtime/patience.hpp"
-#include "runtime/tuning.hpp"
+#include "runtime/common/patience.hpp"
+#include "runtime/host/engine.hpp"
+#include "runtime/setup/tuning.hpp"
 
 namespace ringlet::core {
 
@@ -71,26 +71,26 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   // ---- For a driver ----
 
-  bool try_drive() { return (state_.fetch_or(wheel) & wheel) == 0; }
+  bool try_drive() { return (state_.fetch_or(progress_lock) & progress_lock) == 0; }
   void stop_driving();
   bool pass();
-  bool idle() const { return engine_->idle() && !has(mail); }
+  bool idle() const { return engine_->idle() && !has(submitted); }
   // Until one of them has work, or the doorbell rings.
   static void sleep(std::span<Communicator* const> driven, const Doorbell* doorbell,
                     Deadline deadline);
 
  private:
   void run_as_driver(Call&& call, Engine::HeadStart head_start, Patience patience);
-  void run_by_mail(Call&& call);
+  void run_by_submission(Call&& call);
   template <typename Condition>
   bool drive_until(Condition condition, Deadline deadline, Patience patience);
   template <typename Condition>
   bool await(Condition condition, Deadline deadline);
   bool has(std::uint32_t bits) const { return (state_.load() & bits) != 0; }
-  void open_mail() {
-    if (has(mail)) start_mailed();
+  void take_submissions() {
+    if (has(submitted)) start_submitted();
   }
-  void start_mailed();
+  void start_submitted();
   void notify();
 
   std::mutex parts_mutex_;  // for making gpu_rank_, and for ending control_
@@ -107,18 +107,18 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   // One word, so that a driver whom nobody needs lets go in one step, which is its last touch:
   // another thread may then destroy the communicator.
-  static constexpr std::uint32_t wheel = 1;
-  static constexpr std::uint32_t mail = 2;
+  static constexpr std::uint32_t progress_lock = 1;
+  static constexpr std::uint32_t submitted = 2;
   static constexpr std::uint32_t one_waiter = 4;
   // Both are sequentially consistent. Of each two threads that must not miss each other, one stores
-  // to the first and loads the second, and the other does the reverse: asleep_ and the mail; an
-  // operation's `done` and the waiters.
+  // to the first and loads the second, and the other does the reverse: asleep_ and the submitted
+  // flag; an operation's `done` and the waiters.
   std::atomic<std::uint32_t> state_{0};
   std::atomic<bool> asleep_{false};
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  OperationQueue inbox_;
+  OperationQueue submission_queue_;
   bool closed_ = false;
 };
 

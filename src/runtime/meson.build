@@ -1,24 +1,24 @@
 runtime_lib = static_library(
   'ringlet_runtime',
-  'fabric.cpp',
+  'setup/fabric.cpp',
   'gpu/batch.cpp',
   'gpu/device_plans.cpp',
   'gpu/gpu_fabric.cpp',
   'gpu/gpu_rank.cpp',
   'gpu/gpus.cpp',
-  'gpu/lookout.cpp',
-  'gpu/parleys.cpp',
+  'gpu/gpu_watchdog.cpp',
+  'gpu/handshakes.cpp',
   'gpu/proxy.cpp',
   'gpu/registry.cpp',
   'gpu/wiring.cpp',
   'internal_calls.cpp',
-  'matcher.cpp',
-  'mismatch.cpp',
+  'host/matcher.cpp',
+  'common/mismatch.cpp',
   'progress.cpp',
-  'setup.cpp',
-  'trace.cpp',
-  'tuning.cpp',
-  'watch.cpp',
+  'setup/setup.cpp',
+  'common/trace.cpp',
+  'setup/tuning.cpp',
+  'common/watchdog.cpp',
   dependencies: [control_dep, schedule_dep, kernels_dep, json_dep],
   kwargs: layer,
 )
@@ -30,7 +30,7 @@ if meson.get_compiler('cpp').get_id() == 'gcc' and get_option('b_sanitize') == '
   hot_path_arguments = ['-flto', '-fno-semantic-interposition', '--param=inline-unit-growth=200', '--param=max-inline-insns-auto=160']
   hot_path_link_arguments = hot_path_arguments + ['-flto-partition=one']
 endif
-hot_path_sources = files('communicator.cpp', 'engine.cpp', 'executor.cpp', 'plans.cpp', 'shortcuts.cpp')
+hot_path_sources = files('communicator.cpp', 'host/engine.cpp', 'host/executor.cpp', 'common/plans.cpp', 'host/shortcuts.cpp')
 
 runtime_dep = declare_dependency(
   link_with: runtime_lib,

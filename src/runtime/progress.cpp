@@ -2,8 +2,8 @@
 
 #include <pthread.h>
 
+#include "runtime/common/patience.hpp"
 #include "runtime/communicator.hpp"
-#include "runtime/patience.hpp"
 
 namespace ringlet::core {
 namespace {

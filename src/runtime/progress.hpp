@@ -11,7 +11,8 @@ class Communicator;
 // Does nothing if it is running. It then stays, asleep, for the life of the process.
 void start_progress_thread();
 
-// If another thread takes the wheel first, the offer lapses: that thread will make a new one.
+// If another thread takes the progress lock first, the offer lapses: that thread will make a new
+// one.
 void offer_to_progress_thread(std::shared_ptr<Communicator> communicator);
 
 }  // namespace ringlet::core

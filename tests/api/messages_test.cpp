@@ -20,7 +20,7 @@ void on_each_transport(int size, const Body& body) {
     run_threads(size, {transport, "RINGLET_PIECE_SIZE=32K"}, body);
 }
 
-// Around the limits of a cache line, a cell, an eager message and a piece.
+// Around the limits of a cache line, an inline slot, an eager message and a piece.
 constexpr std::size_t lengths[] = {0, 1, 4, 5, 512, 513, 4096, 4097, 8192, 8193, 300001};
 
 }  // namespace

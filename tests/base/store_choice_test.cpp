@@ -1,4 +1,4 @@
-#include "runtime/store_choice.hpp"
+#include "runtime/host/store_choice.hpp"
 
 #include <doctest/doctest.h>
 

@@ -4,7 +4,7 @@
 #include <doctest/doctest.h>
 #include <unistd.h>
 
-#include "control/broker.hpp"
+#include "control/link_broker.hpp"
 
 using namespace ringlet::core;
 
@@ -13,9 +13,9 @@ namespace {
 // Rank 0 of two. All runs on one reactor, so the order of its timers decides, and not the load.
 struct Abandoned {
   static Roster roster() {
-    std::vector<Card> cards(2);
-    cards[1].local_name = fmt::format("ringlet-test-inquiry-{}", getpid());
-    return {0, cards, {}};
+    std::vector<PeerInfo> peers(2);
+    peers[1].local_name = fmt::format("ringlet-test-inquiry-{}", getpid());
+    return {0, peers, {}};
   }
 
   Task<> hear_notice() {
@@ -25,7 +25,7 @@ struct Abandoned {
 
   // As a rank 1 that has failed, and whose notice takes longer than its answer.
   Task<> answer_then_notify(const Descriptor& door) {
-    Exchange theirs({1, exchange.roster.cards, {}}, "");
+    Exchange theirs({1, exchange.roster.peers, {}}, "");
     theirs.fail({RINGLET_ERROR_TIMEOUT, "the peer's account"});
     const Identity self{{}, 1};
     Descriptor socket = co_await accept_next(exchange.reactor, door);
@@ -64,7 +64,7 @@ TEST_CASE_FIXTURE(Abandoned, "a dispute with a peer that left without a word sti
 }
 
 TEST_CASE_FIXTURE(Abandoned, "a peer that has failed, and so waits no longer, is not blamed") {
-  const Descriptor door = listen_local(exchange.roster.cards[1].local_name);
+  const Descriptor door = listen_local(exchange.roster.peers[1].local_name);
   exchange.reactor.spawn(answer_then_notify(door));
   inquiry.time_out({"a call", 1, 1}, 1);
   CHECK_EQ(exchange.reactor.finish(verdict()), "the peer's account");

@@ -19,7 +19,7 @@ TEST_CASE("ranks that claim one host share it only if they reach each other's so
   std::vector<std::future<Roster>> rosters(4);
   for (int rank = 0; rank < 4; ++rank) {
     rosters[rank] = std::async(std::launch::async, [&, rank] {
-      return join_rendezvous(meeting, rank, 4, presences[rank].card, after(30));
+      return join_rendezvous(meeting, rank, 4, presences[rank].info, after(30));
     });
   }
   for (std::future<Roster>& future : rosters) {

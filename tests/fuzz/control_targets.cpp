@@ -1,4 +1,4 @@
-// The handshake, the rendezvous and the control thread. Cards from an input are never dialed.
+// The handshake, the rendezvous and the control thread. PeerInfos from an input are never dialed.
 #include <unistd.h>
 
 #include <thread>
@@ -7,7 +7,7 @@
 #include "control/rendezvous.hpp"
 #include "control/split.hpp"
 #include "fuzz/harness.hpp"
-#include "transports/lifeline.hpp"
+#include "transports/out_of_band.hpp"
 #include "transports/shm/shm_link.hpp"
 
 namespace ringlet::core::fuzz {
@@ -86,7 +86,7 @@ void client(Parts parts) {
     say_all(*connection, parts);
   });
   const Roster roster = join_rendezvous({.local_name = name_of_socket(-1)}, 0, 2, {}, after(60));
-  const Placement placements[] = {roster.cards[0].placement, roster.cards[1].placement};
+  const Placement placements[] = {roster.peers[0].placement, roster.peers[1].placement};
   lay_out(placements);
   roster.require_agreement();
 }
@@ -94,10 +94,10 @@ void client(Parts parts) {
 // The parts are the other two ranks' entries.
 void split(Parts parts) {
   const std::vector<std::string> entries{parts.next(), split_entry(5, 0, {}), parts.next()};
-  const Roster roster = roster_of_color({1, std::vector<Card>(3), {}}, entries, 5);
+  const Roster roster = roster_of_color({1, std::vector<PeerInfo>(3), {}}, entries, 5);
   std::vector<Placement> placements;
-  placements.reserve(roster.cards.size());
-  for (const Card& card : roster.cards) placements.push_back(card.placement);
+  placements.reserve(roster.peers.size());
+  for (const PeerInfo& info : roster.peers) placements.push_back(info.placement);
   lay_out(placements);
   roster.describe(roster.rank);
 }
@@ -110,9 +110,9 @@ void id(Parts parts) {
 // Rank 1 of four on one host. Nobody listens for the others yet.
 std::unique_ptr<Control> start_control() {
   static const Settings settings;
-  Roster roster{1, std::vector<Card>(4), {}};
-  for (int rank = 0; rank < 4; ++rank) roster.cards[rank].local_name = name_of_socket(rank);
-  Presence presence{roster.cards[1], {}, listen_local(name_of_socket(1))};
+  Roster roster{1, std::vector<PeerInfo>(4), {}};
+  for (int rank = 0; rank < 4; ++rank) roster.peers[rank].local_name = name_of_socket(rank);
+  Presence presence{roster.peers[1], {}, listen_local(name_of_socket(1))};
   auto control = std::make_unique<Control>(
       std::move(roster), std::move(presence), "fuzz", std::vector{&shm_transport},
       LinkTerms{.piece_bytes = 256, .settings = &settings}, never);
@@ -178,10 +178,10 @@ void regroup_verdicts(Parts parts) {
 
 Targets control_targets() {
   const Endpoint endpoint{{Address::loopback(Family::ipv4)}, 1};
-  const std::string card =
-      framed(Card{"host", 7, {.cpus = {3}}, endpoint, "name", Settings().shared_part(), {9, "no"}}
-                 .encode());
-  const std::string cards = packed(Secret()) + card + card;
+  const std::string info = framed(
+      PeerInfo{"host", 7, {.cpus = {3}}, endpoint, "name", Settings().shared_part(), {9, "no"}}
+          .encode());
+  const std::string peers = packed(Secret()) + info + info;
   const std::string greeting = packed(protocol_version, Secret(), Secret());
   const std::string good = framed("");
   const auto notice = [](Notice::Kind kind) {
@@ -192,7 +192,7 @@ Targets control_targets() {
            framed(packed(recent)) + packed(false);
   };
   const auto request = [&](int rank, int size) {
-    return packed(rank, size, std::uint64_t{60000}) + card;
+    return packed(rank, size, std::uint64_t{60000}) + info;
   };
   const Signature other{.count = 4, .call = 1, .label = 1, .collective = Collective::reduce};
   return {
@@ -206,8 +206,8 @@ Targets control_targets() {
           {request(0, 2), request(0, 2)},
           {request(0, 3), request(1, 2)}}},
         {client,
-         {{good + framed("rank 0"), good + framed(cards), good + framed(framed(packed(0, 0)))}}},
-        {split, {{packed(5, 1, Secret()) + card, packed(5, -1, Secret()) + card}}},
+         {{good + framed("rank 0"), good + framed(peers), good + framed(framed(packed(0, 0)))}}},
+        {split, {{packed(5, 1, Secret()) + info, packed(5, -1, Secret()) + info}}},
         {id, {{packed(make_id({endpoint, {}}))}}}}},
       {"control",
        {{requests,
@@ -215,11 +215,11 @@ Targets control_targets() {
            notice(Notice::Kind::goodbye)},
           {packed(Purpose::link, 0, 1) + framed("shm"), "x"},
           {packed(Purpose::inquiry, 2, 1)},
-          {packed(Purpose::parley, 0, Topic::registration)},
+          {packed(Purpose::handshake, 0, Topic::registration)},
           {packed(Purpose::regroup, 0) + framed(packed(2))}}},
         {inquiry_replies, {{status(1, {})}, {status(-1, other), status(3, other)}}},
-        {regroup_bids, {{framed(packed(0, 3)) + card}}},
-        {regroup_verdicts, {{good + cards}}}}},
+        {regroup_bids, {{framed(packed(0, 3)) + info}}},
+        {regroup_verdicts, {{good + peers}}}}},
   };
 }
 

@@ -14,7 +14,7 @@ constexpr std::size_t piece_bytes = 256;
 // Its memory is the heap's, and a peer's is as large as rings.
 class HeapDevice final : public Device {
  public:
-  SharedMemory allocate(std::size_t bytes, Sharing /*sharing*/) override {
+  DeviceMemoryPtr allocate(std::size_t bytes, Sharing /*sharing*/) override {
     struct Memory final : DeviceMemory {
       std::vector<std::byte> bytes;
     };
@@ -23,7 +23,7 @@ class HeapDevice final : public Device {
     memory->data = memory->bytes.data();
     return memory;
   }
-  SharedMemory pin(std::byte* host, std::size_t /*bytes*/) override {
+  DeviceMemoryPtr pin(std::byte* host, std::size_t /*bytes*/) override {
     auto memory = std::make_shared<DeviceMemory>();
     memory->data = host;
     return memory;
@@ -31,7 +31,7 @@ class HeapDevice final : public Device {
   Export export_range(const std::byte* /*data*/, std::size_t /*bytes*/) override {
     return {{Sharing::handle}, {}};
   }
-  SharedMemory import(const Export& /*exported*/) override {
+  DeviceMemoryPtr import(const Export& /*exported*/) override {
     return allocate(Ring::size(piece_bytes), Sharing::none);
   }
   void reach(int /*owner*/, const std::byte* /*data*/, std::size_t /*bytes*/) override {}
@@ -54,19 +54,19 @@ class HeapDevice final : public Device {
 };
 
 // The parts are the peer's messages.
-void parley(Parts parts) {
+void handshake(Parts parts) {
   HeapDevice device;
   Reactor reactor;
   auto [near, far] = connection_pair(reactor);
   // Few enough that what this end says fits the socket.
   for (int i = 0; i < 40 && !parts.empty(); ++i) far.send_now(parts.next());
   end_feed(far.socket());
-  Parley opened = reactor.finish(Parley::open(std::move(near), device, "terms"));
+  Handshake opened = reactor.finish(Handshake::open(std::move(near), device, "terms"));
   reactor.finish(map_rings(opened, {by_handle, "shm"}, Ring::size(piece_bytes), true));
 }
 
-// The parts are the cards of four ranks on two hosts.
-void cards(Parts parts) {
+// The parts are the GPU infos of four ranks on two hosts.
+void gpu_infos(Parts parts) {
   HeapDevice device;
   std::vector<Placement> placements(4);
   std::vector<std::string> all;
@@ -102,15 +102,15 @@ void proxied_frames(Parts parts) {
 }  // namespace
 
 Targets gpu_targets() {
-  const auto card = [](char number) {
+  const auto gpu_info = [](char number) {
     const GpuSite site{.address = std::uint64_t{1} + number, .peers = {{{2, 50'000'000'000}}}};
     return packed(GpuIdentity{{number}, {}, 0, 132}, site);
   };
   const std::string hello = packed(Secret(), GpuIdentity()) + framed("terms");
   const std::string terms = packed(Export::Terms{Sharing::handle, {}, 0, 4096, 0});
   return {{"gpu",
-           {{parley, {{hello, "", "", terms, "", "", "", "", "", "", "", "no"}}},
-            {cards, {{card(0), card(1), card(2), card(3)}}},
+           {{handshake, {{hello, "", "", terms, "", "", "", "", "", "", "", "no"}}},
+            {gpu_infos, {{gpu_info(0), gpu_info(1), gpu_info(2), gpu_info(3)}}},
             {proxied_frames,
              {{frame(FrameKind::data, {}, 0, 256), frame(FrameKind::data, {}, 0, 0)}}}}}};
 }

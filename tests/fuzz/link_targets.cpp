@@ -1,14 +1,14 @@
 // What a peer sends over a link, and to make one.
 #include "fuzz/harness.hpp"
-#include "runtime/executor.hpp"
-#include "runtime/matcher.hpp"
-#include "runtime/mismatch.hpp"
+#include "runtime/common/mismatch.hpp"
+#include "runtime/host/executor.hpp"
+#include "runtime/host/matcher.hpp"
 #include "transports/shm/layout.hpp"
 #include "transports/shm/shm_link.hpp"
 #include "transports/tcp/paths.hpp"
 #include "transports/tcp/tcp_link.hpp"
 #include "transports/ucx/framing.hpp"
-#include "transports/verbs/cell.hpp"
+#include "transports/verbs/inline_slot.hpp"
 #include "transports/verbs/terms.hpp"
 
 namespace ringlet::core::fuzz {
@@ -30,7 +30,7 @@ std::string test_pattern(std::uint32_t bytes) {
 }
 
 // Gives rank 0's end of a TCP link that rank 1's broker has accepted.
-Connection accept_link(Exchange& exchange, Broker& broker, Links& links, int channel) {
+Connection accept_link(Exchange& exchange, LinkBroker& broker, Links& links, int channel) {
   auto [near, far] = connection_pair(exchange.reactor);
   feed(far.socket(), framed("") + test_pattern(tcp_piece) + test_pattern(1));
   const std::string request = packed(channel) + framed("tcp");
@@ -55,8 +55,8 @@ struct Message {
 
 // Each part is a burst of bytes from rank 0, and rank 1 starts a call before each.
 void tcp_frames(Parts parts) {
-  Exchange exchange({1, std::vector<Card>(2), {}}, "");
-  Broker broker(exchange, {&tcp_transport}, listener_terms(tcp_piece));
+  Exchange exchange({1, std::vector<PeerInfo>(2), {}}, "");
+  LinkBroker broker(exchange, {&tcp_transport}, listener_terms(tcp_piece));
   Links links(broker, 2);
   const Connection far = accept_link(exchange, broker, links, point_to_point_channel);
 
@@ -93,9 +93,9 @@ constexpr Signature collective_calls[] = {
 // Each part is rank 0's frames for one of those calls.
 void collective_frames(Parts parts) {
   static const HostKernels kernels{"fuzz", touch_reduce, touch_copy};
-  static Control control({0, std::vector<Card>(1), {}}, {}, "", {}, listener_terms(0), never);
-  Exchange exchange({1, std::vector<Card>(2), {}}, "");
-  Broker broker(exchange, {&tcp_transport}, listener_terms(tcp_piece));
+  static Control control({0, std::vector<PeerInfo>(1), {}}, {}, "", {}, listener_terms(0), never);
+  Exchange exchange({1, std::vector<PeerInfo>(2), {}}, "");
+  LinkBroker broker(exchange, {&tcp_transport}, listener_terms(tcp_piece));
   Links links(broker, 2);
   const Connection far = accept_link(exchange, broker, links, lane_channel(0));
   Executor executor(control, links, kernels, tcp_piece);
@@ -134,17 +134,18 @@ void striped_frames(Parts parts) {
   }
 }
 
-// The parts are cells in the inbox, each after its notice.
-void verbs_cells(Parts parts) {
+// The parts are inline slots in the inbox, each after its notice.
+void verbs_inline_slots(Parts parts) {
   const std::vector<std::byte> slots(verbs::slot_count * shm_piece);
   verbs::PeerState peer;
   for (std::uint64_t released = 0; !parts.empty(); ++released) {
     peer.note(Reader(parts.next()).get<std::uint32_t>(), released, released / 2);
-    const auto cell = std::make_unique<verbs::Cell>();
-    parts.next().copy(reinterpret_cast<char*>(cell.get()), sizeof *cell);
-    const verbs::Announcement says = verbs::read_cell(*cell, shm_piece);
-    const std::byte* place =
-        says.place == verbs::Place::cell ? cell->small : &slots[says.slot * shm_piece];
+    const auto inline_slot = std::make_unique<verbs::InlineSlot>();
+    parts.next().copy(reinterpret_cast<char*>(inline_slot.get()), sizeof *inline_slot);
+    const verbs::Announcement says = verbs::read_inline_slot(*inline_slot, shm_piece);
+    const std::byte* place = says.place == verbs::Place::inline_slot
+                                 ? inline_slot->small
+                                 : &slots[says.slot * shm_piece];
     const std::vector<std::byte> payload(place, place + says.header.bytes);
   }
 }
@@ -196,8 +197,8 @@ void signatures(Parts parts) {
   collective_mismatch({1, mine, 0, theirs, "", parts.next()}, std::nullopt);
 }
 
-// Each part is the start of the peer's next cell. Every frame is read, and then answered.
-void shm_cells(Parts parts) {
+// Each part is the start of the peer's next inline slot. Every frame is read, and then answered.
+void shm_inline_slots(Parts parts) {
   const std::size_t bytes =
       round_up(2 * sizeof(shm::Side), page_size()) + 2 * shm::slots_per_side * shm_piece;
   const Descriptor region = create_shared_file("ringlet-fuzz");
@@ -213,9 +214,10 @@ void shm_cells(Parts parts) {
       reactor.finish(shm_transport.establish(std::move(near), listener_terms(shm_piece)));
 
   for (std::size_t number = 0; !parts.empty(); ++number) {
-    shm::Cell& cell = reinterpret_cast<shm::Side*>(mapping.data())->cells[number % shm::cell_count];
-    parts.next().copy(reinterpret_cast<char*>(&cell), sizeof cell);
-    cell.number = number + 1;
+    shm::InlineSlot& inline_slot =
+        reinterpret_cast<shm::Side*>(mapping.data())->inline_slots[number % shm::inline_slot_count];
+    parts.next().copy(reinterpret_cast<char*>(&inline_slot), sizeof inline_slot);
+    inline_slot.number = number + 1;
     const Frame& held = *link->receive({});
     const std::vector<std::byte> payload(held.payload, held.payload + held.header.bytes);
     const bool answers = link->has_room(payload.size());
@@ -226,7 +228,7 @@ void shm_cells(Parts parts) {
   }
 }
 
-std::string cell(shm::Place place, std::uint32_t bytes, std::uint64_t answer_to) {
+std::string inline_slot(shm::Place place, std::uint32_t bytes, std::uint64_t answer_to) {
   return packed(FrameHeader{.bytes = bytes}, std::uint16_t{0}, place, std::uint8_t{1}, 0,
                 shm::Positions{64, answer_to});
 }
@@ -263,12 +265,13 @@ Targets link_targets() {
         {tcp_listener, {{packed(Secret(), Address()), framed(packed(0))}}},
         {tcp_paths, {{interface(1), interface(2)}}}}},
       {"links",
-       {{shm_cells,
-         {{cell(Place::line, 8, 0), cell(Place::cell, 100, 0), cell(Place::tray, 3000, 8192),
-           cell(Place::slot, 4096, shm::nowhere), cell(Place::lent, 3000, 8192),
-           cell(Place::lent, 3000, shm::nowhere)}}},
+       {{shm_inline_slots,
+         {{inline_slot(Place::line, 8, 0), inline_slot(Place::inline_slot, 100, 0),
+           inline_slot(Place::eager_buffer, 3000, 8192),
+           inline_slot(Place::slot, 4096, shm::nowhere), inline_slot(Place::lent, 3000, 8192),
+           inline_slot(Place::lent, 3000, shm::nowhere)}}},
         {signatures, {{packed(send(8)), "label"}}},
-        {verbs_cells,
+        {verbs_inline_slots,
          {{packed(verbs::notice_has_frame), packed(FrameHeader{.bytes = 8}),
            packed(verbs::notice_has_frame | 1),
            packed(verbs::Announcement{{.bytes = 4096}, 64, 7, verbs::Place::lent, 3})}}},

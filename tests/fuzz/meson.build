@@ -2,9 +2,9 @@
 suites += {
   'fuzz': {
     'sources': files(
-      '../../src/runtime/executor.cpp',
-      '../../src/runtime/plans.cpp',
-      '../../transports/lifeline.cpp',
+      '../../src/runtime/host/executor.cpp',
+      '../../src/runtime/common/plans.cpp',
+      '../../transports/out_of_band.cpp',
       '../../transports/verbs/choice.cpp',
       'control_targets.cpp',
       'entry.cpp',

@@ -93,18 +93,18 @@ core::Launch copying(std::uint32_t* from, CUdeviceptr to, std::size_t count) {
   step.input_count = step.output_count = 1;
   step.inputs[0].store = core::Store::input;
   step.outputs[0].store = core::Store::output;
-  core::Errand errand{};
-  errand.input.data = reinterpret_cast<std::byte*>(from);
-  errand.output.data = reinterpret_cast<std::byte*>(to);
-  errand.cut = {.total = count, .pieces = (count + 255) / 256, .run = 256, .element = 4};
-  errand.steps = upload(&step);
-  errand.lane_starts[1] = errand.lanes = 1;
-  errand.blocks = errand.groups = 2;
+  core::WorkItem work_item{};
+  work_item.input.data = reinterpret_cast<std::byte*>(from);
+  work_item.output.data = reinterpret_cast<std::byte*>(to);
+  work_item.cut = {.total = count, .pieces = (count + 255) / 256, .run = 256, .element = 4};
+  work_item.steps = upload(&step);
+  work_item.lane_starts[1] = work_item.lanes = 1;
+  work_item.blocks = work_item.groups = 2;
   core::Launch launch{};
   launch.state = reinterpret_cast<core::DeviceState*>(zeros(sizeof(core::DeviceState)));
   launch.collectives = 1;
   launch.collective_blocks = 2;
-  std::memcpy(launch.small_batch, &errand, sizeof errand);
+  std::memcpy(launch.small_batch, &work_item, sizeof work_item);
   return launch;
 }
 

@@ -28,7 +28,7 @@ void check_links(Journal& journal) {
 TEST_CASE("every collective is right by every algorithm") {
   Journal journal;
   for (const std::string& algorithm : core::algorithm_names()) {
-    // More than a cell holds.
+    // More than an inline slot holds.
     const std::vector<Drill> drills = drills_for(algorithm, 3, 8192, 6);
     run_threads(3, {each_transport[0], "RINGLET_ALGO=" + algorithm, "RINGLET_PIECE_SIZE=8K"},
                 [&](Communicator& comm) {

@@ -17,9 +17,9 @@ constexpr Transport shm{"shm", true}, verbs{"verbs", false}, tcp{"tcp", false};
 Roster roster_of(const std::vector<Offer>& offers) {
   Roster roster;
   for (const Offer& offer : offers) {
-    Card card{.host_name = "h", .offer = offer};
-    card.placement.host = roster.cards.size();
-    roster.cards.push_back(Card::decode(card.encode()));
+    PeerInfo info{.host_name = "h", .offer = offer};
+    info.placement.host = roster.peers.size();
+    roster.peers.push_back(PeerInfo::decode(info.encode()));
   }
   return roster;
 }

@@ -5,72 +5,74 @@
 namespace ringlet::core {
 namespace {
 
-SharedMemory allocate_rings(const Parley& parley, const char* way, std::size_t bytes) {
-  Device& device = parley.device();
+DeviceMemoryPtr allocate_rings(const Handshake& handshake, const char* way, std::size_t bytes) {
+  Device& device = handshake.device();
   if (way != within_process)
     return device.allocate(bytes, way == by_handle ? Sharing::handle : Sharing::descriptor);
   // Peer access covers ordinary allocations, but not a pool's.
-  return device.allocate(bytes, parley.same_gpu() ? Sharing::none : Sharing::handle);
+  return device.allocate(bytes, handshake.same_gpu() ? Sharing::none : Sharing::handle);
 }
 
-Task<std::string> in_gpu_memory(Parley& parley, std::size_t bytes, Rings& rings) {
-  SharedMemory& own = rings.holdings.lent;
+Task<std::string> in_gpu_memory(Handshake& handshake, std::size_t bytes, Rings& rings) {
+  DeviceMemoryPtr& own = rings.holdings.lent;
   const std::function<void()> allocate = [&] {
-    own = allocate_rings(parley, rings.transport, bytes);
+    own = allocate_rings(handshake, rings.transport, bytes);
   };
-  std::string reason = co_await parley.both(allocate);
-  if (reason.empty()) reason = co_await parley.map_each_other(own, bytes, rings.holdings.borrowed);
+  std::string reason = co_await handshake.both(allocate);
+  if (reason.empty())
+    reason = co_await handshake.map_each_other(own, bytes, rings.holdings.borrowed);
   if (!reason.empty()) co_return reason;
   rings.mine = own->data;
   rings.theirs = rings.holdings.borrowed->data;
   co_return "";
 }
 
-Task<std::string> in_host_memory(Parley& parley, std::size_t bytes, bool dialed, Rings& rings) {
+Task<std::string> in_host_memory(Handshake& handshake, std::size_t bytes, bool dialed,
+                                 Rings& rings) {
   Descriptor file;
   const std::function<void()> create = [&] {
     if (dialed) grow_shared_file(file = create_shared_file("ringlet-gpu-rings"), 2 * bytes);
   };
-  std::string reason = co_await parley.both(create);
+  std::string reason = co_await handshake.both(create);
   if (!reason.empty()) co_return reason;
-  if (dialed) co_await parley.connection().send_file(file, never);
-  if (!dialed) file = co_await parley.connection().receive_file(never);
+  if (dialed) co_await handshake.connection().send_file(file, never);
+  if (!dialed) file = co_await handshake.connection().receive_file(never);
   const std::function<void()> pin = [&] {
     Reader::require(file_size(file) == 2 * bytes);
     rings.holdings.borrowed =
-        std::make_shared<Pinned>(parley.device(), Mapping(file, 0, 2 * bytes));
+        std::make_shared<Pinned>(handshake.device(), Mapping(file, 0, 2 * bytes));
     rings.mine = rings.holdings.borrowed->data + (dialed ? 0 : bytes);
     rings.theirs = rings.holdings.borrowed->data + (dialed ? bytes : 0);
   };
-  reason = co_await parley.both(pin);
+  reason = co_await handshake.both(pin);
   co_return reason;
 }
 
-Task<std::string> test(Parley& parley, bool dialed, const Rings& rings) {
+Task<std::string> test(Handshake& handshake, bool dialed, const Rings& rings) {
   const auto pattern = [](bool from_dialer) -> std::uint64_t {
     return from_dialer ? 0x0123456789abcdef : 0xf1e2d3c4b5a69788;
   };
   const std::function<void()> write = [&] {
     const std::uint64_t sent = pattern(dialed);
-    parley.device().write(rings.theirs + offsetof(Ring, probe), &sent, sizeof sent);
+    handshake.device().write(rings.theirs + offsetof(Ring, probe), &sent, sizeof sent);
   };
   const std::function<void()> read = [&] {
     std::uint64_t got = 0;
-    parley.device().read(&got, rings.mine + offsetof(Ring, probe), sizeof got);
+    handshake.device().read(&got, rings.mine + offsetof(Ring, probe), sizeof got);
     if (got != pattern(!dialed)) fail(RINGLET_ERROR_SYSTEM, "a test pattern did not arrive");
   };
-  std::string reason = co_await parley.both(write);
-  if (reason.empty()) reason = co_await parley.both(read);
+  std::string reason = co_await handshake.both(write);
+  if (reason.empty()) reason = co_await handshake.both(read);
   co_return reason;
 }
 
 }  // namespace
 
-Task<Rings> map_rings(Parley& parley, std::vector<std::string> allowed, std::size_t bytes,
+Task<Rings> map_rings(Handshake& handshake, std::vector<std::string> allowed, std::size_t bytes,
                       bool dialed) {
   std::vector<const char*> ways;
-  if (parley.same_process()) ways.push_back(within_process);
-  if (!parley.same_process()) ways.assign({by_descriptor, by_handle});
+  if (handshake.same_process()) ways.push_back(within_process);
+  if (!handshake.same_process()) ways.assign({by_descriptor, by_handle});
   ways.push_back(shm_transport.name);
   Rings rings;
   for (const char* way : ways) {
@@ -78,17 +80,17 @@ Task<Rings> map_rings(Parley& parley, std::vector<std::string> allowed, std::siz
     rings.transport = way;
     std::string reason;
     if (way == shm_transport.name) {
-      reason = co_await in_host_memory(parley, bytes, dialed, rings);
+      reason = co_await in_host_memory(handshake, bytes, dialed, rings);
     } else {
-      reason = co_await in_gpu_memory(parley, bytes, rings);
+      reason = co_await in_gpu_memory(handshake, bytes, rings);
       // Host memory needs no test, and the driver's copies are not meant for it.
-      if (reason.empty()) reason = co_await test(parley, dialed, rings);
+      if (reason.empty()) reason = co_await test(handshake, dialed, rings);
     }
     if (reason.empty()) co_return rings;
     rings.reasons.push_back(fmt::format("{}: {}", way, reason));
     // A handle must be closed before its memory is freed.
     const std::function<void()> close = [&] { rings.holdings.borrowed.reset(); };
-    co_await parley.both(close);
+    co_await handshake.both(close);
     rings.holdings.lent.reset();
   }
   rings.transport = nullptr;

@@ -2,8 +2,8 @@
 // if they can map each other's, and otherwise in pinned host memory.
 #pragma once
 
-#include "transports/cuda_ipc/depot.hpp"
-#include "transports/cuda_ipc/parley.hpp"
+#include "transports/cuda_ipc/handshake.hpp"
+#include "transports/cuda_ipc/pinned_pool.hpp"
 
 namespace ringlet::core {
 
@@ -16,7 +16,7 @@ struct Rings {
 };
 
 // Tries the ways that RINGLET_TRANSPORTS allows, best first. Each must pass a test both ways.
-Task<Rings> map_rings(Parley& parley, std::vector<std::string> allowed, std::size_t bytes,
+Task<Rings> map_rings(Handshake& handshake, std::vector<std::string> allowed, std::size_t bytes,
                       bool dialed);
 
 }  // namespace ringlet::core

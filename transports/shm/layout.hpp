@@ -1,8 +1,8 @@
 // The memory that the two ends of a shared-memory link both map: a Side for each, then their slots.
 //
-// A cell announces one frame. The payload is in the cell itself, in a tray, in a slot, or in a
-// heap. Trays are used in turn, and are free again with their frames. A slot belongs to one side,
-// but the other may send its answer back in it.
+// An inline slot announces one frame. The payload is in the inline slot itself, in an eager buffer,
+// in a slot, or in a heap. Eager buffers are used in turn, and are free again with their frames. A
+// slot belongs to one side, but the other may send its answer back in it.
 #pragma once
 
 #include <atomic>
@@ -12,10 +12,10 @@
 
 namespace ringlet::core::shm {
 
-inline constexpr std::size_t cell_count = 128;
-inline constexpr std::size_t cell_bytes = 2048;
-inline constexpr std::size_t tray_count = 32;
-inline constexpr std::size_t tray_bytes = 8192;
+inline constexpr std::size_t inline_slot_count = 128;
+inline constexpr std::size_t inline_slot_bytes = 2048;
+inline constexpr std::size_t eager_buffer_count = 32;
+inline constexpr std::size_t eager_buffer_bytes = 8192;
 // The peer may hold one and an answer may tie up another, so fewer than three could deadlock.
 inline constexpr std::size_t slots_per_side = 4;
 
@@ -23,12 +23,12 @@ inline constexpr std::size_t slots_per_side = 4;
 inline constexpr std::size_t apart = 2 * cache_line;
 
 enum class Place : std::uint8_t {
-  line,    // Cell::tiny
-  cell,    // Cell::small
-  tray,    // the sender's tray number Cell::slot
-  slot,    // slot number Cell::slot
-  lent,    // the sender's heap, at Positions::lent
-  landed,  // the receiver's heap, where it asked for this answer
+  line,          // InlineSlot::tiny
+  inline_slot,   // InlineSlot::small
+  eager_buffer,  // the sender's eager buffer number InlineSlot::slot
+  slot,          // slot number InlineSlot::slot
+  lent,          // the sender's heap, at Positions::lent
+  landed,        // the receiver's heap, where it asked for this answer
 };
 
 struct Positions {
@@ -37,10 +37,10 @@ struct Positions {
 };
 inline constexpr std::uint64_t nowhere = ~std::uint64_t{0};
 
-struct alignas(apart) Cell {
+struct alignas(apart) InlineSlot {
   FrameHeader header;
-  // The frame's number, from 1. The sender's store releases the cell and the payload, wherever
-  // that is; the receiver's load acquires them.
+  // The frame's number, from 1. The sender's store releases the inline slot and the payload,
+  // wherever that is; the receiver's load acquires them.
   std::atomic<std::uint16_t> number;
   Place place;
   std::uint8_t slot;
@@ -48,11 +48,11 @@ struct alignas(apart) Cell {
   std::uint32_t released;
   union {
     std::byte tiny[16];
-    Positions positions;  // for a payload outside the cell
+    Positions positions;  // for a payload outside the inline slot
   };
-  std::byte small[cell_bytes];
+  std::byte small[inline_slot_bytes];
 };
-static_assert(offsetof(Cell, small) == cache_line);
+static_assert(offsetof(InlineSlot, small) == cache_line);
 
 struct alignas(apart) SlotState {
   // Set by the slot's owner. Whoever reads the slot last clears it, which releases that reading to
@@ -62,7 +62,7 @@ struct alignas(apart) SlotState {
 
 struct Side {
   // How many of the other side's frames this one has released. The store releases its reading of
-  // their cells and of lent memory, to the other side's acquiring load.
+  // their inline slots and of lent memory, to the other side's acquiring load.
   alignas(apart) std::atomic<std::uint32_t> released;
   // The Interests that this side sleeps on. It stores here and then looks for work; the other side
   // stores work and then looks here. All four are sequentially consistent, so one sees the other.
@@ -70,8 +70,8 @@ struct Side {
   // Set before this side's caller gets back memory that is still lent.
   std::atomic<std::uint32_t> abandoned;
   SlotState slots[slots_per_side];
-  Cell cells[cell_count];
-  std::byte trays[tray_count][tray_bytes];
+  InlineSlot inline_slots[inline_slot_count];
+  std::byte eager_buffers[eager_buffer_count][eager_buffer_bytes];
 };
 
 }  // namespace ringlet::core::shm

@@ -35,18 +35,19 @@ class ShmLink final : public Link {
         first_slot_(terms.dialed ? 0 : slots_per_side) {}
 
   bool has_room(std::size_t bytes) override {
-    if (sent_ >= cell_count && !returned(sent_ - cell_count + 1)) return false;
-    if (bytes <= cell_bytes) return true;
-    return bytes <= tray_bytes ? returned(tray_users_[next_tray_]) : free_slot().has_value();
+    if (sent_ >= inline_slot_count && !returned(sent_ - inline_slot_count + 1)) return false;
+    if (bytes <= inline_slot_bytes) return true;
+    return bytes <= eager_buffer_bytes ? returned(eager_buffer_users_[next_eager_buffer_])
+                                       : free_slot().has_value();
   }
 
   std::byte* begin_send(const Outgoing& frame) override {
-    Cell& cell = mine_.cells[sent_ % cell_count];
+    InlineSlot& inline_slot = mine_.inline_slots[sent_ % inline_slot_count];
     const std::size_t bytes = frame.header.bytes;
     header_ = frame.header;
-    if (bytes <= cell_bytes) {
-      place_ = bytes <= sizeof cell.tiny ? Place::line : Place::cell;
-      return place_ == Place::line ? tiny_ : cell.small;
+    if (bytes <= inline_slot_bytes) {
+      place_ = bytes <= sizeof inline_slot.tiny ? Place::line : Place::inline_slot;
+      return place_ == Place::line ? tiny_ : inline_slot.small;
     }
     positions_.answer_to = grant(frame.answer_to, bytes);
     if (frame.answer && held_answer_to_ != nowhere) {
@@ -59,12 +60,13 @@ class ShmLink final : public Link {
       place_ = Place::lent;
       positions_.lent = *lent;
       return nullptr;
-    } else if (bytes <= tray_bytes && !(frame.awaits_answer && free_slot())) {
-      place_ = Place::tray;
-      slot_ = std::exchange(next_tray_, (next_tray_ + 1) % tray_count);
-      if (slot_ == 1 && tray_users_[slot_] == 0) prepare(mine_.trays, sizeof mine_.trays);
-      tray_users_[slot_] = sent_ + 1;
-      return mine_.trays[slot_];
+    } else if (bytes <= eager_buffer_bytes && !(frame.awaits_answer && free_slot())) {
+      place_ = Place::eager_buffer;
+      slot_ = std::exchange(next_eager_buffer_, (next_eager_buffer_ + 1) % eager_buffer_count);
+      if (slot_ == 1 && eager_buffer_users_[slot_] == 0)
+        prepare(mine_.eager_buffers, sizeof mine_.eager_buffers);
+      eager_buffer_users_[slot_] = sent_ + 1;
+      return mine_.eager_buffers[slot_];
     } else {
       slot_ = *free_slot();
       busy(slot_).store(1, std::memory_order_relaxed);
@@ -73,19 +75,20 @@ class ShmLink final : public Link {
     return slots_ + slot_ * piece_bytes_;
   }
 
-  // The peer polls the cell's first line, so all stores to it come together.
+  // The peer polls the inline slot's first line, so all stores to it come together.
   Ticket end_send() override {
-    Cell& cell = mine_.cells[sent_++ % cell_count];
-    cell.header = header_;
-    cell.place = place_;
-    cell.slot = slot_;
-    cell.released = static_cast<std::uint32_t>(released_);
-    std::memcpy(cell.tiny, place_ == Place::line ? tiny_ : static_cast<const void*>(&positions_),
-                sizeof cell.tiny);
-    cell.number.store(static_cast<std::uint16_t>(sent_));
+    InlineSlot& inline_slot = mine_.inline_slots[sent_++ % inline_slot_count];
+    inline_slot.header = header_;
+    inline_slot.place = place_;
+    inline_slot.slot = slot_;
+    inline_slot.released = static_cast<std::uint32_t>(released_);
+    std::memcpy(inline_slot.tiny,
+                place_ == Place::line ? tiny_ : static_cast<const void*>(&positions_),
+                sizeof inline_slot.tiny);
+    inline_slot.number.store(static_cast<std::uint16_t>(sent_));
     wake(wants_frame);
-    if (sent_ == 3) prepare(mine_.cells, sizeof mine_.cells);
-    if (++sent_in_a_row_ > 1) claim_cell_ahead();
+    if (sent_ == 3) prepare(mine_.inline_slots, sizeof mine_.inline_slots);
+    if (++sent_in_a_row_ > 1) claim_inline_slot_ahead();
     return place_ == Place::lent ? sent_ : 0;
   }
 
@@ -95,21 +98,21 @@ class ShmLink final : public Link {
   }
 
   bool sends_at_once(std::size_t bytes, bool with_answer) const override {
-    return bytes <= (with_answer ? cell_bytes : tray_bytes);
+    return bytes <= (with_answer ? inline_slot_bytes : eager_buffer_bytes);
   }
 
   const Frame* receive(std::span<std::byte> /*landing*/) override {
     if (holding_) return &frame_;
-    const Cell& cell = theirs_.cells[released_ % cell_count];
-    if (cell.number.load() != static_cast<std::uint16_t>(released_ + 1)) {
+    const InlineSlot& inline_slot = theirs_.inline_slots[released_ % inline_slot_count];
+    if (inline_slot.number.load() != static_cast<std::uint16_t>(released_ + 1)) {
       found_in_a_row_ = 0;
       return nullptr;
     }
-    frame_.header = cell.header;
+    frame_.header = inline_slot.header;
     sent_in_a_row_ = 0;
-    if (++found_in_a_row_ > 2) fetch_cell_ahead();
-    note_released(cell.released);
-    frame_.payload = find_payload(cell, frame_.header.bytes);
+    if (++found_in_a_row_ > 2) fetch_inline_slot_ahead();
+    note_released(inline_slot.released);
+    frame_.payload = find_payload(inline_slot, frame_.header.bytes);
     holding_ = true;
     return &frame_;
   }
@@ -117,7 +120,7 @@ class ShmLink final : public Link {
   bool release() override {
     if (held_slot_) busy(*std::exchange(held_slot_, std::nullopt)).store(0);
     holding_ = false;
-    __builtin_prefetch(&mine_.cells[sent_ % cell_count]);
+    __builtin_prefetch(&mine_.inline_slots[sent_ % inline_slot_count]);
     // An exchange, so that the reading of lent memory cannot pass the look at `abandoned`.
     mine_.released.exchange(static_cast<std::uint32_t>(++released_));
     wake(wants_room);
@@ -143,22 +146,25 @@ class ShmLink final : public Link {
   }
 
  private:
-  // While frames flow one way, each end gets the cache lines of a later cell ahead of time, on the
-  // guess that its frame will be as long as this one. The next cell may be the one being polled.
-  void claim_cell_ahead() {
-    if (sent_ + 2 - returned_ > cell_count) return;
-    const auto* cell = reinterpret_cast<const std::byte*>(&mine_.cells[(sent_ + 1) % cell_count]);
-    for (std::size_t at = 0; at < used_of_cell(header_); at += cache_line)
-      prefetch_to_write(cell + at);
+  // While frames flow one way, each end gets the cache lines of a later inline slot ahead of time,
+  // on the guess that its frame will be as long as this one. The next inline slot may be the one
+  // being polled.
+  void claim_inline_slot_ahead() {
+    if (sent_ + 2 - returned_ > inline_slot_count) return;
+    const auto* inline_slot =
+        reinterpret_cast<const std::byte*>(&mine_.inline_slots[(sent_ + 1) % inline_slot_count]);
+    for (std::size_t at = 0; at < used_of_inline_slot(header_); at += cache_line)
+      prefetch_to_write(inline_slot + at);
   }
-  void fetch_cell_ahead() const {
-    const auto* cell =
-        reinterpret_cast<const std::byte*>(&theirs_.cells[(released_ + 1) % cell_count]);
-    for (std::size_t at = 0; at < used_of_cell(frame_.header); at += cache_line)
-      __builtin_prefetch(cell + at);
+  void fetch_inline_slot_ahead() const {
+    const auto* inline_slot = reinterpret_cast<const std::byte*>(
+        &theirs_.inline_slots[(released_ + 1) % inline_slot_count]);
+    for (std::size_t at = 0; at < used_of_inline_slot(frame_.header); at += cache_line)
+      __builtin_prefetch(inline_slot + at);
   }
-  static std::size_t used_of_cell(const FrameHeader& header) {
-    const bool is_small = header.bytes > sizeof(Cell::tiny) && header.bytes <= cell_bytes;
+  static std::size_t used_of_inline_slot(const FrameHeader& header) {
+    const bool is_small =
+        header.bytes > sizeof(InlineSlot::tiny) && header.bytes <= inline_slot_bytes;
     return cache_line + (is_small ? header.bytes : 0);
   }
 
@@ -200,29 +206,29 @@ class ShmLink final : public Link {
     if (piece_bytes_ >= 64 << 10) prefault(ring, bytes);
   }
 
-  const std::byte* find_payload(const Cell& cell, std::size_t bytes) {
-    const Place place = cell.place;
+  const std::byte* find_payload(const InlineSlot& inline_slot, std::size_t bytes) {
+    const Place place = inline_slot.place;
     held_lent_ = place == Place::lent;
-    held_answer_to_ = place >= Place::tray ? cell.positions.answer_to : nowhere;
-    if (place == Place::line && bytes <= sizeof cell.tiny) return cell.tiny;
-    if (place == Place::cell && bytes <= cell_bytes) return cell.small;
+    held_answer_to_ = place >= Place::eager_buffer ? inline_slot.positions.answer_to : nowhere;
+    if (place == Place::line && bytes <= sizeof inline_slot.tiny) return inline_slot.tiny;
+    if (place == Place::inline_slot && bytes <= inline_slot_bytes) return inline_slot.small;
     Reader::require(bytes <= piece_bytes_);
-    if (place == Place::tray) {
-      const std::size_t tray = cell.slot;
-      Reader::require(bytes <= tray_bytes && tray < tray_count);
-      return theirs_.trays[tray];
+    if (place == Place::eager_buffer) {
+      const std::size_t eager_buffer = inline_slot.slot;
+      Reader::require(bytes <= eager_buffer_bytes && eager_buffer < eager_buffer_count);
+      return theirs_.eager_buffers[eager_buffer];
     }
-    if (place == Place::lent) return peer_heap().at(cell.positions.lent, bytes);
+    if (place == Place::lent) return peer_heap().at(inline_slot.positions.lent, bytes);
     if (place == Place::landed) {
       Reader::require(granted_.size() == bytes);
       return std::exchange(granted_, {}).data();
     }
-    held_slot_ = cell.slot;
+    held_slot_ = inline_slot.slot;
     Reader::require(place == Place::slot && *held_slot_ < 2 * slots_per_side);
     return slots_ + *held_slot_ * piece_bytes_;
   }
 
-  // The descriptor was sent before the first cell that needs it.
+  // The descriptor was sent before the first inline slot that needs it.
   PeerHeap& peer_heap() {
     if (!peer_heap_) drain_socket();
     Reader::require(peer_heap_ != nullptr);
@@ -261,9 +267,9 @@ class ShmLink final : public Link {
   Place place_ = Place::line;
   std::uint8_t slot_ = 0;
   Positions positions_{};
-  std::uint8_t next_tray_ = 0;
-  std::array<Ticket, tray_count> tray_users_{};  // the last frame in each
-  alignas(16) std::byte tiny_[sizeof(Cell::tiny)] = {};
+  std::uint8_t next_eager_buffer_ = 0;
+  std::array<Ticket, eager_buffer_count> eager_buffer_users_{};  // the last frame in each
+  alignas(16) std::byte tiny_[sizeof(InlineSlot::tiny)] = {};
 
   // Receiving, and the frame that is held.
   std::uint64_t released_ = 0;

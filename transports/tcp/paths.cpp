@@ -5,7 +5,7 @@
 #include <set>
 
 #include "base/log.hpp"
-#include "net/doorman.hpp"
+#include "net/acceptor.hpp"
 #include "net/wire.hpp"
 
 namespace ringlet::core {
@@ -111,7 +111,7 @@ Task<Sockets> as_listener(Connection& connection, LinkTerms terms) {
   const auto admit = [arrived](Connection caller) {
     return accept_one(std::move(caller), arrived);
   };
-  const Task<> accepting = keep_door(connection.reactor(), listener, identity, admit);
+  const Task<> accepting = accept_connections(connection.reactor(), listener, identity, admit);
   const std::string reply = Writer().put(port_of(listener)).bytes();
   co_await connection.send(reply, terms.deadline);
   const std::string verdict = co_await connection.receive(terms.deadline);

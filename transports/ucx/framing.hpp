@@ -18,8 +18,8 @@ inline constexpr int credit = 16;
 constexpr int cost_of(std::size_t bytes) { return bytes <= small_bytes ? 1 : 8; }
 static_assert(credit + 2 * cost_of(SIZE_MAX) <= window);
 
-// Each note on the lifeline is a byte: a credit, or a farewell, whose other bits count the frames
-// that were sent. They may still be under way when the lifeline ends.
+// Each note on the out-of-band channel is a byte: a credit, or a farewell, whose other bits count
+// the frames that were sent. They may still be under way when the out-of-band channel ends.
 inline constexpr unsigned farewell = 0x80;
 static_assert(window < farewell);
 

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/error.hpp"
-#include "transports/lifeline.hpp"
+#include "transports/out_of_band.hpp"
 #include "transports/ucx/ucx_link.hpp"
 
 namespace ringlet::core::ucx {

@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include "transports/frame_header.hpp"
-#include "transports/lifeline.hpp"
+#include "transports/out_of_band.hpp"
 #include "transports/ucx/framing.hpp"
 
 namespace ringlet::core::ucx {
@@ -23,12 +23,12 @@ class UcxLink final : public Link {
         piece_bytes_(piece_bytes),
         outbox_(cache_line + std::max(piece_bytes, small_bytes)),
         inbox_(outbox_.size()),
-        lifeline_(std::move(socket), worker->events()),
+        out_of_band_(std::move(socket), worker->events()),
         worker_(std::move(worker)) {}
 
   ~UcxLink() override {
     if (!worker_) return;
-    if (lifeline_.inherited()) {
+    if (out_of_band_.inherited()) {
       std::ignore = worker_.release();
       return;
     }
@@ -95,8 +95,8 @@ class UcxLink final : public Link {
     if (!worker_) return {-1, 0, 0};
     // Arming again would swallow the wake-up of the first time.
     if (!std::exchange(armed_, true)) worker_->arm();
-    // A lifeline that has ended is always ready.
-    return peer_gone_ ? pollfd{worker_->events(), POLLIN, 0} : lifeline_.watch();
+    // A out-of-band channel that has ended is always ready.
+    return peer_gone_ ? pollfd{worker_->events(), POLLIN, 0} : out_of_band_.watch();
   }
 
   void disarm(short found) override {
@@ -105,7 +105,7 @@ class UcxLink final : public Link {
     read_notes();
     // Also for a sleeper that waits only for credit: the descriptor stays ready until this.
     progress();
-    peer_gone_ = lifeline_.ended();
+    peer_gone_ = out_of_band_.ended();
   }
 
   bool closed() const override {
@@ -115,7 +115,8 @@ class UcxLink final : public Link {
     return peer_gone_ && !coming;
   }
 
-  // The lifeline stays, so that the peer waits for the failure's notice instead of guessing.
+  // The out-of-band channel stays, so that the peer waits for the failure's notice instead of
+  // guessing.
   void abandon() override {
     if (!worker_) return;
     receiving_.cancel(worker_->get());
@@ -157,14 +158,14 @@ class UcxLink final : public Link {
     }
     if (status == UCS_OK || std::exchange(broken_, true)) return;
     services_.log(RINGLET_LOG_INFO, fmt::format("a UCX link ended: {}", ucs_status_string(status)));
-    lifeline_.cut();
+    out_of_band_.cut();
     worker_->wake();
   }
 
-  void send_note(unsigned note) { lifeline_.send(std::string(1, static_cast<char>(note))); }
+  void send_note(unsigned note) { out_of_band_.send(std::string(1, static_cast<char>(note))); }
 
   void read_notes() {
-    const std::string notes = lifeline_.receive();
+    const std::string notes = out_of_band_.receive();
     account_.read(notes);
     if (!notes.empty() && armed_) worker_->wake();
   }
@@ -172,13 +173,14 @@ class UcxLink final : public Link {
   // A send has ended once its buffer is free, which may be before a NIC has delivered it.
   void linger() {
     read_notes();
-    if (broken_ || lifeline_.ended() || !all_sent()) return;
+    if (broken_ || out_of_band_.ended() || !all_sent()) return;
     send_note(farewell + sent_ % farewell);
     // The kernel delivers what TCP has sent, and to flush that would need the peer's help.
     if (route().starts_with("tcp/")) return;
     const Request flushing = worker_->flush();
     const Deadline deadline = after(linger_seconds);
-    while (flushing.status() == UCS_INPROGRESS && !lifeline_.ended() && Clock::now() < deadline) {
+    while (flushing.status() == UCS_INPROGRESS && !out_of_band_.ended() &&
+           Clock::now() < deadline) {
       if (!worker_->progress()) sleep_on({}, after(100e-6));
       read_notes();
     }
@@ -188,7 +190,7 @@ class UcxLink final : public Link {
   std::size_t piece_bytes_;
   Mapping outbox_;
   Mapping inbox_;
-  Lifeline lifeline_;
+  OutOfBandChannel out_of_band_;
   std::unique_ptr<Worker> worker_;  // null once abandoned
   bool armed_ = false;
   bool broken_ = false;

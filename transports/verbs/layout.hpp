@@ -1,10 +1,10 @@
 // The registered memory at each end of a verbs link: an inbox that the peer writes, and an outbox
-// of the same shape. Each has cells, then slots of a piece.
+// of the same shape. Each has inline slots, then slots of a piece.
 #pragma once
 
 #include <sys/mman.h>
 
-#include "transports/verbs/cell.hpp"
+#include "transports/verbs/inline_slot.hpp"
 #include "transports/verbs/nic.hpp"
 #include "transports/verbs/terms.hpp"
 
@@ -26,9 +26,11 @@ class Boxes {
   std::byte* outbox() const { return memory_.data() + memory_.size() / 2; }
 
   // From the start of either.
-  static std::size_t cell_offset(std::uint64_t frame) { return frame % cell_count * sizeof(Cell); }
+  static std::size_t inline_slot_offset(std::uint64_t frame) {
+    return frame % inline_slot_count * sizeof(InlineSlot);
+  }
   std::size_t slot_offset(std::size_t slot) const {
-    return cell_count * sizeof(Cell) + slot * piece_bytes;
+    return inline_slot_count * sizeof(InlineSlot) + slot * piece_bytes;
   }
 
   const std::size_t piece_bytes;

@@ -3,7 +3,7 @@
 
 #include "base/text.hpp"
 #include "net/wire.hpp"
-#include "transports/lifeline.hpp"
+#include "transports/out_of_band.hpp"
 #include "transports/verbs/verbs_link.hpp"
 
 namespace ringlet::core::verbs {

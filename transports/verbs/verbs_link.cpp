@@ -3,7 +3,7 @@
 #include <tuple>
 
 #include "net/wire.hpp"
-#include "transports/lifeline.hpp"
+#include "transports/out_of_band.hpp"
 #include "transports/verbs/far_memory.hpp"
 
 namespace ringlet::core::verbs {
@@ -14,9 +14,10 @@ constexpr std::size_t direct_bytes = std::size_t{32} << 10;
 // For the last requests to arrive. It outlasts the connection's own retries.
 constexpr double linger_seconds = 20;
 
-// A frame or a credit for each cell may be under way, and a cell's last request has completed
-// without help by the time that it comes round again.
-static_assert(QueuePair::receive_depth > 2 * cell_count && QueuePair::signal_period < cell_count);
+// A frame or a credit for each inline slot may be under way, and an inline slot's last request has
+// completed without help by the time that it comes round again.
+static_assert(QueuePair::receive_depth > 2 * inline_slot_count &&
+              QueuePair::signal_period < inline_slot_count);
 
 class VerbsLink final : public Link {
  public:
@@ -24,11 +25,11 @@ class VerbsLink final : public Link {
       : parts_(std::move(parts)),
         boxes_(*parts_.boxes),
         queue_(*parts_.queue),
-        lifeline_(std::move(socket), queue_.events()) {}
+        out_of_band_(std::move(socket), queue_.events()) {}
 
   ~VerbsLink() override {
     // A forked child lacks the boxes' pages, and may have mapped something else in their place.
-    if (lifeline_.inherited()) {
+    if (out_of_band_.inherited()) {
       std::ignore = parts_.boxes.release();
       return;
     }
@@ -42,19 +43,20 @@ class VerbsLink final : public Link {
 
   bool has_room(std::size_t bytes) override {
     return eventually([&] {
-      const bool cell_free = sent_ < cell_count || done_with(sent_ + 1 - cell_count);
-      return cell_free && (!needs_slot(bytes) || done_with(slot_users_[next_slot_]));
+      const bool inline_slot_free =
+          sent_ < inline_slot_count || done_with(sent_ + 1 - inline_slot_count);
+      return inline_slot_free && (!needs_slot(bytes) || done_with(slot_users_[next_slot_]));
     });
   }
 
   std::byte* begin_send(const Outgoing& frame) override {
-    Cell& cell = cell_of(boxes_.outbox(), sent_);
-    cell.says.header = frame.header;
-    cell.says.place = Place::cell;
+    InlineSlot& inline_slot = inline_slot_of(boxes_.outbox(), sent_);
+    inline_slot.says.header = frame.header;
+    inline_slot.says.place = Place::inline_slot;
     const std::size_t bytes = frame.header.bytes;
-    if (!needs_slot(bytes)) return cell.small;
-    cell.says.place = Place::slot;
-    cell.says.slot = next_slot_;
+    if (!needs_slot(bytes)) return inline_slot.small;
+    inline_slot.says.place = Place::slot;
+    inline_slot.says.slot = next_slot_;
     const std::size_t offset = boxes_.slot_offset(next_slot_);
     payload_ = to_peer(offset, bytes);
     const std::optional<Keys> keys = frame.lend ? keys_of({frame.home, bytes}) : std::nullopt;
@@ -63,20 +65,21 @@ class VerbsLink final : public Link {
     payload_.local = frame.home;
     payload_.local_key = keys->local;
     if (peer_.would_fetch || far_.holds({frame.home, bytes})) {
-      cell.says.place = Place::lent;
-      cell.says.lent_address = reinterpret_cast<std::uintptr_t>(frame.home);
-      cell.says.lent_key = keys->remote;
+      inline_slot.says.place = Place::lent;
+      inline_slot.says.lent_address = reinterpret_cast<std::uintptr_t>(frame.home);
+      inline_slot.says.lent_key = keys->remote;
     }
     return nullptr;
   }
 
   Ticket end_send() override {
-    const Cell& cell = cell_of(boxes_.outbox(), sent_);
-    const bool small = cell.says.place == Place::cell;
-    if (cell.says.place == Place::slot) queue_.write(payload_);
-    const std::size_t bytes = offsetof(Cell, small) + (small ? cell.says.header.bytes : 0);
-    requests_[sent_ % cell_count] = queue_.write_and_notify(
-        to_peer(Boxes::cell_offset(sent_), bytes), notice() | notice_has_frame, !small);
+    const InlineSlot& inline_slot = inline_slot_of(boxes_.outbox(), sent_);
+    const bool small = inline_slot.says.place == Place::inline_slot;
+    if (inline_slot.says.place == Place::slot) queue_.write(payload_);
+    const std::size_t bytes =
+        offsetof(InlineSlot, small) + (small ? inline_slot.says.header.bytes : 0);
+    requests_[sent_ % inline_slot_count] = queue_.write_and_notify(
+        to_peer(Boxes::inline_slot_offset(sent_), bytes), notice() | notice_has_frame, !small);
     ++sent_;
     if (small) return 0;
     slot_users_[next_slot_] = sent_;
@@ -85,38 +88,40 @@ class VerbsLink final : public Link {
   }
 
   bool returned(Ticket ticket) override {
-    if (ticket == 0 || ticket + cell_count <= sent_) return true;
-    const bool lent = cell_of(boxes_.outbox(), ticket - 1).says.place == Place::lent;
+    if (ticket == 0 || ticket + inline_slot_count <= sent_) return true;
+    const bool lent = inline_slot_of(boxes_.outbox(), ticket - 1).says.place == Place::lent;
     return eventually([&] { return lent ? ticket <= peer_.released : has_left(ticket); });
   }
 
   const Frame* receive(std::span<std::byte> landing) override {
     if (!holding_ && !eventually([&] { return peer_.arrived > released_; })) return nullptr;
-    if (!std::exchange(holding_, true)) take(cell_of(boxes_.inbox(), released_), landing);
+    if (!std::exchange(holding_, true)) take(inline_slot_of(boxes_.inbox(), released_), landing);
     return eventually([&] { return queue_.completed(fetch_); }) ? &frame_ : nullptr;
   }
 
   // A fetch fails if the sender has given up, so a frame that is held is always whole.
   bool release() override {
     holding_ = false;
-    if (++released_ - reported_ >= cell_count / 2 || held_slot_) queue_.notify(notice(), false);
+    if (++released_ - reported_ >= inline_slot_count / 2 || held_slot_)
+      queue_.notify(notice(), false);
     return true;
   }
 
   pollfd arm(unsigned /*interests*/) override {
     queue_.arm();
-    return lifeline_.watch();
+    return out_of_band_.watch();
   }
 
   void disarm(short found) override {
     if (found == 0) return;
     queue_.clear();
-    lifeline_.receive();
+    out_of_band_.receive();
   }
 
-  bool closed() const override { return lifeline_.ended(); }
+  bool closed() const override { return out_of_band_.ended(); }
 
-  // The lifeline stays, so that the peer waits for the failure's notice instead of guessing.
+  // The out-of-band channel stays, so that the peer waits for the failure's notice instead of
+  // guessing.
   void abandon() override {
     given_up_ = true;
     queue_.stop();
@@ -128,11 +133,13 @@ class VerbsLink final : public Link {
   }
 
  private:
-  static Cell& cell_of(std::byte* box, std::uint64_t index) {
-    return *reinterpret_cast<Cell*>(box + Boxes::cell_offset(index));
+  static InlineSlot& inline_slot_of(std::byte* box, std::uint64_t index) {
+    return *reinterpret_cast<InlineSlot*>(box + Boxes::inline_slot_offset(index));
   }
 
-  bool needs_slot(std::size_t bytes) const { return bytes > (far_ ? 0 : sizeof(Cell::small)); }
+  bool needs_slot(std::size_t bytes) const {
+    return bytes > (far_ ? 0 : sizeof(InlineSlot::small));
+  }
 
   Passage to_peer(std::size_t offset, std::size_t bytes) const {
     return {boxes_.outbox() + offset, boxes_.key(), parts_.peer.address + offset,
@@ -147,7 +154,8 @@ class VerbsLink final : public Link {
 
   // Frames are numbered from 1.
   bool has_left(std::uint64_t frame) const {
-    return frame + cell_count <= sent_ || queue_.completed(requests_[(frame - 1) % cell_count]);
+    return frame + inline_slot_count <= sent_ ||
+           queue_.completed(requests_[(frame - 1) % inline_slot_count]);
   }
   bool done_with(std::uint64_t frame) const {
     return frame == 0 || (frame <= peer_.released && has_left(frame));
@@ -171,14 +179,14 @@ class VerbsLink final : public Link {
     queue_.notices.clear();
     if (queue_.failure().empty() || std::exchange(given_up_, true)) return;
     report(queue_.failure());
-    lifeline_.cut();
+    out_of_band_.cut();
   }
 
-  void take(const Cell& cell, std::span<std::byte> landing) {
-    const Announcement says = read_cell(cell, boxes_.piece_bytes);
-    frame_ = {says.header, cell.small};
+  void take(const InlineSlot& inline_slot, std::span<std::byte> landing) {
+    const Announcement says = read_inline_slot(inline_slot, boxes_.piece_bytes);
+    frame_ = {says.header, inline_slot.small};
     const std::size_t bytes = frame_.header.bytes;
-    held_slot_ = says.place != Place::cell;
+    held_slot_ = says.place != Place::inline_slot;
     if (!held_slot_) return;
     const bool fits = far_.holds(landing) ? bytes <= landing.size() : bytes == landing.size();
     const std::optional<Keys> keys =
@@ -206,7 +214,7 @@ class VerbsLink final : public Link {
   }
 
   void report(const std::string& reason) {
-    lifeline_.receive();
+    out_of_band_.receive();
     queue_.port.nic->services.log(closed() ? RINGLET_LOG_DEBUG : RINGLET_LOG_WARNING,
                                   fmt::format("a link on {} failed: {}", route(), reason));
   }
@@ -215,14 +223,14 @@ class VerbsLink final : public Link {
   LinkParts parts_;
   Boxes& boxes_;
   QueuePair& queue_;
-  Lifeline lifeline_;
+  OutOfBandChannel out_of_band_;
   bool given_up_ = false;
   PeerState peer_;
 
   // Sending, and the frame between begin_send and end_send.
   std::uint64_t sent_ = 0;
-  RequestNumber requests_[cell_count] = {};    // the last of each cell's frame
-  std::uint64_t slot_users_[slot_count] = {};  // the frame that last had each slot
+  RequestNumber requests_[inline_slot_count] = {};  // the last of each inline slot's frame
+  std::uint64_t slot_users_[slot_count] = {};       // the frame that last had each slot
   std::uint16_t next_slot_ = 0;
   Passage payload_;
   bool borrowing_ = false;

@@ -5,7 +5,7 @@
 
 #include "cli/console.hpp"
 #include "cli/inspect/inspect.hpp"
-#include "control/bulletin.hpp"
+#include "control/status_server.hpp"
 
 namespace ringlet::cli {
 namespace {
@@ -14,12 +14,12 @@ using namespace core;
 
 constexpr double silence_seconds = 10;
 
-std::set<std::string> bulletins_of(int pid) {
+std::set<std::string> statuses_of(int pid) {
   std::ifstream table(fmt::format("/proc/{}/net/unix", pid));
   if (!table) fail(RINGLET_ERROR_SYSTEM, "there is no process {}", pid);
   std::set<std::string> names;
   for (std::string word; table >> word;) {
-    if (word.starts_with('@' + bulletin_prefix(pid))) names.insert(word.substr(1));
+    if (word.starts_with('@' + status_socket_prefix(pid))) names.insert(word.substr(1));
   }
   return names;
 }
@@ -51,7 +51,7 @@ std::string fetch(const std::string& name, int pid) {
 }  // namespace
 
 int show_status(int pid) {
-  const std::set<std::string> names = bulletins_of(pid);
+  const std::set<std::string> names = statuses_of(pid);
   if (names.empty()) {
     fail(RINGLET_ERROR_SYSTEM,
          "process {} has no communicator of two or more ranks; give a rank's pid, not its "

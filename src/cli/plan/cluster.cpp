@@ -4,8 +4,8 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "runtime/fabric.hpp"
 #include "runtime/gpu/gpu_fabric.hpp"
+#include "runtime/setup/fabric.hpp"
 #include "transports/shm/shm_link.hpp"
 #include "transports/tcp/tcp_link.hpp"
 

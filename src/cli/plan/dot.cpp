@@ -10,7 +10,7 @@ namespace ringlet::cli {
 namespace {
 
 // Graphviz reads backslashes and entities in a label, even within quotes.
-std::string quoted(std::string_view text) {
+std::string dot_text(std::string_view text) {
   std::string label = "\"";
   for (const char letter : text) {
     if (letter == '"' || letter == '\\' || letter == '\n') label += '\\';
@@ -22,7 +22,7 @@ std::string quoted(std::string_view text) {
 
 std::string box(std::string_view name, std::string_view contents) {
   return fmt::format("  subgraph {} {{\n    label={}\n{}  }}\n",
-                     quoted(fmt::format("cluster {}", name)), quoted(name), contents);
+                     dot_text(fmt::format("cluster {}", name)), dot_text(name), contents);
 }
 
 std::string host_box(const Report& report) {
@@ -33,15 +33,15 @@ std::string host_box(const Report& report) {
     std::string label = fmt::format("rank {}", stop.rank);
     if (stop.gpu != nullptr) label += fmt::format("\n{}", label_of(*stop.gpu));
     if (stop.rail >= 0) label += fmt::format("\nleads rail {}", stop.rail);
-    text += fmt::format("    stop{} [label={}]\n", at, quoted(label));
+    text += fmt::format("    stop{} [label={}]\n", at, dot_text(label));
     if (report.stops.size() > 1) {
       text += fmt::format("    stop{} -> stop{} [label={}]\n", at, (at + 1) % report.stops.size(),
-                          quoted(stop.link));
+                          dot_text(stop.link));
     }
     if (stop.nic == nullptr) continue;
     if (nics.insert(stop.nic).second) {
       text += fmt::format("    nic{} [shape=ellipse, label={}]\n", stop.nic->index,
-                          quoted(label_of(*stop.nic)));
+                          dot_text(label_of(*stop.nic)));
     }
     text += fmt::format("    stop{} -> nic{} [style=dotted, dir=none]\n", at, stop.nic->index);
   }
@@ -51,7 +51,7 @@ std::string host_box(const Report& report) {
 // A rank has the colour of its host, and an edge between hosts is bold.
 std::string route_box(const Cluster& cluster, const std::string& name, int first,
                       const std::vector<std::pair<int, int>>& edges) {
-  const auto id = [&](int rank) { return quoted(fmt::format("{}: {}", name, rank)); };
+  const auto id = [&](int rank) { return dot_text(fmt::format("{}: {}", name, rank)); };
   const auto node = [&](int rank) {
     return fmt::format("    {} [label={}, style=filled, fillcolor={}]\n", id(rank), rank,
                        cluster.host_of(rank) % 12 + 1);
@@ -72,7 +72,7 @@ std::string choices_box(const Report& report) {
                          choice.seconds * 1e6);
   }
   return box(name_of(report.request.collective),
-             fmt::format("    choices [shape=plain, label={}]\n", quoted(lines)));
+             fmt::format("    choices [shape=plain, label={}]\n", dot_text(lines)));
 }
 
 }  // namespace
@@ -80,7 +80,7 @@ std::string choices_box(const Report& report) {
 std::string plan_dot(const Report& report) {
   std::string text = fmt::format(
       "digraph plan {{\n  label={}\n  labelloc=t\n  node [shape=box, colorscheme=set312]\n",
-      quoted(headline(report.cluster)));
+      dot_text(headline(report.cluster)));
   text += choices_box(report) + host_box(report);
   for (const Ring& ring : report.rings) {
     std::vector<std::pair<int, int>> edges;

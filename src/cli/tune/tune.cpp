@@ -16,7 +16,7 @@
 #include "cli/console.hpp"
 #include "cli/job.hpp"
 #include "cli/run/launch.hpp"
-#include "runtime/tuning.hpp"
+#include "runtime/setup/tuning.hpp"
 
 namespace ringlet::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "runtime/geometry.hpp"
+#include "runtime/common/geometry.hpp"
 #include "runtime/gpu/wiring.hpp"
 
 namespace ringlet::core {
@@ -28,7 +28,7 @@ std::size_t extent_of(const Buffer& buffer, int ranks) {
 }  // namespace
 
 void Batch::clear() {
-  errands_.clear();
+  work_items_.clear();
   stripes_.clear();
   uneven_.clear();
   touched_.clear();
@@ -44,32 +44,34 @@ DeviceBuffer Batch::buffer_of(const Buffer& buffer, std::size_t element) {
   return result;
 }
 
-Errand Batch::errand_of(const Call& call, const DevicePlan& plan, std::size_t piece_bytes) {
-  Errand errand = plan.errand;
-  errand.signature = call.signature;
-  errand.timeout = call.timeout;
-  errand.cut = cut_of(call, plan.schedule, piece_bytes);
-  errand.input = buffer_of(call.input, errand.cut.element);
-  errand.output = buffer_of(call.output, errand.cut.element);
-  errand.in_place = call.in_place;
-  return errand;
+WorkItem Batch::work_item_of(const Call& call, const DevicePlan& plan, std::size_t piece_bytes) {
+  WorkItem work_item = plan.work_item;
+  work_item.signature = call.signature;
+  work_item.timeout = call.timeout;
+  work_item.cut = cut_of(call, plan.schedule, piece_bytes);
+  work_item.input = buffer_of(call.input, work_item.cut.element);
+  work_item.output = buffer_of(call.output, work_item.cut.element);
+  work_item.in_place = call.in_place;
+  return work_item;
 }
 
 void Batch::add_collective(const Call& call, const DevicePlan& plan) {
   // Smaller pieces spread a call over all blocks. They depend only on what all ranks know.
   const Schedule& schedule = plan.schedule;
   const std::size_t share =
-      divide_up(call.planned_bytes, std::size_t{plan.errand.groups} * schedule.parts);
+      divide_up(call.planned_bytes, std::size_t{plan.work_item.groups} * schedule.parts);
   const std::size_t piece =
       std::max<std::size_t>(round_up(share, cache_line) * schedule.widest, flagged_bytes);
-  Errand errand = errand_of(call, plan, share == 0 ? piece_bytes_ : std::min(piece, piece_bytes_));
-  errand.signature.call = errands_.size() + 1;
-  errand.word = std::bit_cast<std::uint64_t>(call.scale);
-  errand.scaling = scaling_of(call, *plan.algorithm, ranks_);
-  errand.blocks = errand.lanes * std::min<std::size_t>(errand.groups, errand.cut.pieces);
-  errand.first_channel = message_channels;
-  errand.waits_for_earlier = meets_earlier(call);
-  errands_.push_back(errand);
+  WorkItem work_item =
+      work_item_of(call, plan, share == 0 ? piece_bytes_ : std::min(piece, piece_bytes_));
+  work_item.signature.call = work_items_.size() + 1;
+  work_item.word = std::bit_cast<std::uint64_t>(call.scale);
+  work_item.scaling = scaling_of(call, *plan.algorithm, ranks_);
+  work_item.blocks =
+      work_item.lanes * std::min<std::size_t>(work_item.groups, work_item.cut.pieces);
+  work_item.first_channel = message_channels;
+  work_item.waits_for_earlier = meets_earlier(call);
+  work_items_.push_back(work_item);
   if (!is_reducing(call.signature.collective)) return;
   const Kernel needed = kernel_for(call.signature);
   kernel_ = kernel_.value_or(needed) == needed ? needed : Kernel::any;
@@ -95,14 +97,15 @@ bool Batch::meets_earlier(const Call& call) {
 void Batch::add_message(const Call& call, const DevicePlan& plan) {
   const bool receives = call.signature.collective == Collective::recv;
   const int distance = ((receives ? rank_ - call.peer : call.peer - rank_) + ranks_) % ranks_;
-  Errand errand = errand_of(call, plan, piece_bytes_);
-  errand.word = static_cast<std::uint64_t>(call.tag);
-  errand.blocks = 1;
-  errand.groups = message_channels;
-  for (std::size_t stripe = 0; stripe < std::min<std::size_t>(message_channels, errand.cut.pieces);
-       ++stripe) {
-    errand.first_group = errand.first_channel = stripe;
-    stripes_.push_back({receives, distance * message_channels + errand.first_group, 0, errand});
+  WorkItem work_item = work_item_of(call, plan, piece_bytes_);
+  work_item.word = static_cast<std::uint64_t>(call.tag);
+  work_item.blocks = 1;
+  work_item.groups = message_channels;
+  for (std::size_t stripe = 0;
+       stripe < std::min<std::size_t>(message_channels, work_item.cut.pieces); ++stripe) {
+    work_item.first_group = work_item.first_channel = stripe;
+    stripes_.push_back(
+        {receives, distance * message_channels + work_item.first_group, 0, work_item});
   }
 }
 
@@ -131,25 +134,27 @@ int Batch::deal_stripes(int most_blocks) {
 }
 
 std::span<const std::byte> Batch::finish(Launch& launch, int most_message_blocks) {
-  launch.collectives = errands_.size();
+  launch.collectives = work_items_.size();
   launch.collective_blocks = 0;
-  for (const Errand& errand : errands_)
-    launch.collective_blocks = std::max<std::uint32_t>(launch.collective_blocks, errand.blocks);
+  for (const WorkItem& work_item : work_items_)
+    launch.collective_blocks = std::max<std::uint32_t>(launch.collective_blocks, work_item.blocks);
   blocks_ = static_cast<int>(launch.collective_blocks) + deal_stripes(most_message_blocks);
-  launch.message_starts[0] = errands_.size();
+  launch.message_starts[0] = work_items_.size();
   for (const Stripe& stripe : stripes_) {
-    errands_.push_back(stripe.errand);
-    launch.message_starts[stripe.block + 1] = errands_.size();
+    work_items_.push_back(stripe.work_item);
+    launch.message_starts[stripe.block + 1] = work_items_.size();
   }
 
-  const std::size_t errand_bytes = errands_.size() * sizeof(Errand);
-  for (Errand& errand : errands_) {
-    for (DeviceBuffer* buffer : {&errand.input, &errand.output}) {
-      if (buffer->uneven != 0) buffer->uneven = errand_bytes + (buffer->uneven - 1) * sizeof(Block);
+  const std::size_t work_item_bytes = work_items_.size() * sizeof(WorkItem);
+  for (WorkItem& work_item : work_items_) {
+    for (DeviceBuffer* buffer : {&work_item.input, &work_item.output}) {
+      if (buffer->uneven != 0)
+        buffer->uneven = work_item_bytes + (buffer->uneven - 1) * sizeof(Block);
     }
   }
   bytes_.clear();
-  for (const auto part : {std::as_bytes(std::span(errands_)), std::as_bytes(std::span(uneven_))}) {
+  for (const auto part :
+       {std::as_bytes(std::span(work_items_)), std::as_bytes(std::span(uneven_))}) {
     bytes_.insert(bytes_.end(), part.begin(), part.end());
   }
   return bytes_;

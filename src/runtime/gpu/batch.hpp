@@ -1,4 +1,4 @@
-// Turns the calls of a group into the Errands of one launch, and deals them out to blocks.
+// Turns the calls of a group into the WorkItems of one launch, and deals them out to blocks.
 #pragma once
 
 #include "runtime/gpu/device_plans.hpp"
@@ -28,7 +28,7 @@ class Batch {
     bool receives;
     int key;
     int block;
-    Errand errand;
+    WorkItem work_item;
   };
   struct Range {
     const std::byte* begin;
@@ -36,7 +36,7 @@ class Batch {
     bool written;
   };
 
-  Errand errand_of(const Call& call, const DevicePlan& plan, std::size_t piece_bytes);
+  WorkItem work_item_of(const Call& call, const DevicePlan& plan, std::size_t piece_bytes);
   DeviceBuffer buffer_of(const Buffer& buffer, std::size_t element);
   bool meets_earlier(const Call& call);
   int deal_stripes(int most_blocks);
@@ -45,7 +45,7 @@ class Batch {
   int rank_;
   int ranks_;
   std::size_t piece_bytes_;
-  std::vector<Errand> errands_;
+  std::vector<WorkItem> work_items_;
   std::vector<Stripe> stripes_;
   std::vector<Block> uneven_;
   std::vector<Range> touched_;  // by the collectives since the blocks last waited for each other

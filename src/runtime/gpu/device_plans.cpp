@@ -6,7 +6,7 @@
 
 #include "net/wire.hpp"
 #include "topology/gpu_layout.hpp"
-#include "transports/cuda_ipc/parley.hpp"
+#include "transports/cuda_ipc/handshake.hpp"
 
 namespace ringlet::core {
 namespace {
@@ -16,17 +16,17 @@ constexpr int most_wires_in_a_plan = 256;
 
 }  // namespace
 
-std::string DevicePlans::card() const {
+std::string DevicePlans::gpu_info() const {
   return Writer().put(device_.identity).put(probe_gpu(device_.identity.bus_id.data())).bytes();
 }
 
-std::vector<int> DevicePlans::agree(const std::vector<std::string>& cards, const Layout& layout,
+std::vector<int> DevicePlans::agree(const std::vector<std::string>& gpu_infos, const Layout& layout,
                                     const Settings& settings, const LinkCost& network) {
   std::vector<GpuIdentity> gpus;
   std::vector<GpuSite> sites;
   std::map<std::array<char, 16>, std::vector<int>> ranks_on;
-  for (const std::string& card : cards) {
-    Reader reader(card);
+  for (const std::string& gpu_info : gpu_infos) {
+    Reader reader(gpu_info);
     gpus.push_back(reader.get<GpuIdentity>());
     Reader::require(gpus.back().multiprocessors > 0);
     sites.push_back(reader.get<GpuSite>());
@@ -42,7 +42,7 @@ std::vector<int> DevicePlans::agree(const std::vector<std::string>& cards, const
   fabric.piece_bytes = piece_bytes_;
   chooser_.emplace(Planner(std::move(fabric), settings), rank_);
   blocks_ = blocks;
-  ranks_ = static_cast<int>(cards.size());
+  ranks_ = static_cast<int>(gpu_infos.size());
   return ranks_on[device_.identity.uuid];
 }
 
@@ -69,9 +69,9 @@ const DevicePlan& DevicePlans::make(const Call& call) {
   const Plan& chosen = chooser_->find(call);
   DevicePlan& plan = collectives_[&chosen];
   plan.algorithm = chosen.algorithm;
-  plan.errand.lag = chosen.largest_lag;
+  plan.work_item.lag = chosen.largest_lag;
   const int fan = chosen.algorithm->pairwise ? ranks_ : 1;
-  plan.errand.groups =
+  plan.work_item.groups =
       std::clamp<int>(most_wires_in_a_plan / fan, 1, blocks_ / chosen.schedule.lanes.size());
   return upload(plan, chosen.schedule);
 }
@@ -80,7 +80,7 @@ const DevicePlan& DevicePlans::upload(DevicePlan& plan, Schedule schedule) {
   std::vector<Step> steps;
   for (const Lane& lane : schedule.lanes) {
     steps.insert(steps.end(), lane.begin(), lane.end());
-    plan.errand.lane_starts[++plan.errand.lanes] = steps.size();
+    plan.work_item.lane_starts[++plan.work_item.lanes] = steps.size();
   }
   std::set<int> peers;
   for (const Step& step : steps) {
@@ -89,9 +89,9 @@ const DevicePlan& DevicePlans::upload(DevicePlan& plan, Schedule schedule) {
   }
   plan.peers.assign(peers.begin(), peers.end());
   plan.schedule = std::move(schedule);
-  SharedMemory memory = device_.allocate(steps.size() * sizeof(Step), Sharing::none);
+  DeviceMemoryPtr memory = device_.allocate(steps.size() * sizeof(Step), Sharing::none);
   device_.write(memory->data, steps.data(), steps.size() * sizeof(Step));
-  plan.errand.steps = reinterpret_cast<const Step*>(memory->data);
+  plan.work_item.steps = reinterpret_cast<const Step*>(memory->data);
   plan.steps = std::move(memory);
   return plan;
 }

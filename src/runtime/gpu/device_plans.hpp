@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/device.hpp"
+#include "runtime/common/plans.hpp"
 #include "runtime/gpu/gpu_fabric.hpp"
-#include "runtime/plans.hpp"
 #include "topology/placement.hpp"
 
 namespace ringlet::core {
@@ -11,8 +11,8 @@ namespace ringlet::core {
 struct DevicePlan {
   const Algorithm* algorithm = nullptr;  // null for a message
   Schedule schedule;
-  SharedMemory steps;
-  Errand errand{};  // as much as does not depend on the call
+  DeviceMemoryPtr steps;
+  WorkItem work_item{};  // as much as does not depend on the call
   std::vector<int> peers;
   bool needs_scratch = false;
 };
@@ -23,9 +23,9 @@ class DevicePlans {
       : device_(device), rank_(rank), piece_bytes_(piece_bytes) {}
 
   // What the other ranks must know of this one's GPU, before any collective.
-  std::string card() const;
-  // Takes all ranks' cards. Gives the ranks that are on this GPU.
-  std::vector<int> agree(const std::vector<std::string>& cards, const Layout& layout,
+  std::string gpu_info() const;
+  // Takes all ranks' GPU infos. Gives the ranks that are on this GPU.
+  std::vector<int> agree(const std::vector<std::string>& gpu_infos, const Layout& layout,
                          const Settings& settings, const LinkCost& network);
   // For collectives; 0 until agreed.
   int blocks() const { return blocks_; }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/launch.hpp"
-#include "transports/cuda_ipc/parley.hpp"
+#include "transports/cuda_ipc/handshake.hpp"
 
 namespace ringlet::core {
 namespace {

@@ -4,9 +4,9 @@
 #include <set>
 
 #include "base/log.hpp"
+#include "runtime/common/patience.hpp"
 #include "runtime/gpu/gpu_fabric.hpp"
 #include "runtime/internal_calls.hpp"
-#include "runtime/patience.hpp"
 
 namespace ringlet::core {
 namespace {
@@ -49,7 +49,7 @@ GpuRank::GpuRank(Communicator& communicator, Device& device, std::size_t host_pi
       registry_(std::in_place, communicator.control(), device, settings_),
       plans_(device, communicator.rank, piece_bytes_),
       batch_(*registry_, communicator.rank, communicator.size, piece_bytes_),
-      lookout_(communicator.control(), Depot::of(device)) {}
+      watchdog_(communicator.control(), PinnedPool::of(device)) {}
 
 template <typename Action>
 void GpuRank::guarded(Action action) {
@@ -133,16 +133,16 @@ void GpuRank::prepare_collective(const Call& call) {
   const DevicePlan& plan = plans_.make(call);
   if (plan.needs_scratch && !scratch_)
     scratch_ = device.allocate(4 * piece_bytes_ * plans_.blocks(), Sharing::none);
-  wiring_->connect_blocks(plan.peers, plan.errand.groups * plan.errand.lanes,
+  wiring_->connect_blocks(plan.peers, plan.work_item.groups * plan.work_item.lanes,
                           describe(call.signature, call.label), call.timeout);
   barrier(communicator_, "the end of a first use of the GPU", call.timeout);
 }
 
 void GpuRank::agree_on_gpus(double timeout) {
-  const std::vector<std::string> cards =
-      share(communicator_, plans_.card(), "the ranks' GPUs", timeout);
+  const std::vector<std::string> gpu_infos =
+      share(communicator_, plans_.gpu_info(), "the ranks' GPUs", timeout);
   std::vector<int> threads =
-      plans_.agree(cards, communicator_.layout, settings_, communicator_.network());
+      plans_.agree(gpu_infos, communicator_.layout, settings_, communicator_.network());
   std::erase_if(threads, [&](int rank) {
     return !communicator_.control().exchange.roster.shares_process(rank);
   });
@@ -200,7 +200,7 @@ void GpuRank::fill_batch(Calls calls) {
 void GpuRank::launch_batch() {
   Launch parameter{.wires = wiring_->table(),
                    .state = reinterpret_cast<DeviceState*>(state_->data),
-                   .status = lookout_.status_for_kernels(),
+                   .status = watchdog_.status_for_kernels(),
                    .scratch = scratch_ ? scratch_->data : nullptr,
                    .piece_bytes = static_cast<std::uint32_t>(piece_bytes_),
                    .channels = static_cast<std::uint32_t>(wiring_->channels)};
@@ -208,10 +208,11 @@ void GpuRank::launch_batch() {
   std::byte* place = parameter.small_batch;
   if (bytes.size() > sizeof parameter.small_batch) {
     make_room_for_batch();
-    const auto& scrap =
-        large_batches_.emplace_back(Depot::of(device).take_scrap(bytes.size()), nullptr).first;
-    place = scrap->host;
-    parameter.batch = scrap->device;
+    const auto& pinned_buffer =
+        large_batches_.emplace_back(PinnedPool::of(device).take_buffer(bytes.size()), nullptr)
+            .first;
+    place = pinned_buffer->host;
+    parameter.batch = pinned_buffer->device;
   }
   std::memcpy(place, bytes.data(), bytes.size());
   queue_->launch(batch_.kernel(), batch_.blocks(), parameter, streams_);

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "runtime/gpu/batch.hpp"
-#include "runtime/gpu/lookout.hpp"
+#include "runtime/gpu/gpu_watchdog.hpp"
 #include "runtime/gpu/wiring.hpp"
 
 namespace ringlet::core {
@@ -38,7 +38,7 @@ class GpuRank {
   // Whether no call is being prepared, and every kernel has ended.
   bool idle();
 
-  bool report_fault() { return lookout_.report_fault(); }
+  bool report_fault() { return watchdog_.report_fault(); }
   const char* transport_to(int peer) const { return wiring_->transport_to(peer); }
   // Waits for its kernels, and lets go of all but what the control thread uses.
   void close();
@@ -59,19 +59,20 @@ class GpuRank {
   const Settings& settings_;
   std::size_t piece_bytes_;
   int message_blocks_;
-  SharedMemory state_;
-  SharedMemory scratch_;
+  DeviceMemoryPtr state_;
+  DeviceMemoryPtr scratch_;
   std::unique_ptr<DeviceQueue> queue_;
   std::optional<Wiring> wiring_;
   std::optional<Registry> registry_;
   DevicePlans plans_;
   Batch batch_;
-  Lookout lookout_;  // last, because the control thread uses it from the moment it is made
+  GpuWatchdog watchdog_;  // last, because the control thread uses it from the moment it is made
 
   std::mutex mutex_;
   std::vector<void*> streams_;
   // Batches too large for a parameter: until their event, or for good if they were captured.
-  std::list<std::pair<std::shared_ptr<Depot::Scrap>, std::shared_ptr<DeviceEvent>>> large_batches_;
+  std::list<std::pair<std::shared_ptr<PinnedPool::PinnedBuffer>, std::shared_ptr<DeviceEvent>>>
+      large_batches_;
 };
 
 // Polls, since a wait in the driver could not be given a deadline.

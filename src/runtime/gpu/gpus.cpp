@@ -21,7 +21,7 @@ struct Process {
   Gpus* gpus = nullptr;
   std::string reason;
   std::mutex mutex;
-  std::map<void*, SharedMemory> allocations;
+  std::map<void*, DeviceMemoryPtr> allocations;
 };
 
 // Never destroyed: the driver may go first.
@@ -45,7 +45,7 @@ void* gpu_allocate(int ordinal, std::size_t bytes) {
     fail(RINGLET_ERROR_OUT_OF_MEMORY, "bytes is {}, which no GPU has", bytes);
   Device& device = require_gpus().open(ordinal);
   if (bytes == 0) return nullptr;
-  SharedMemory memory;
+  DeviceMemoryPtr memory;
   try {
     memory = device.allocate(bytes, Sharing::descriptor);
   } catch (const Error&) {

@@ -8,7 +8,7 @@ namespace ringlet::core {
 
 Registry::~Registry() {
   for (Registration& registration : registrations_)
-    Depot::of(device_).retire(std::move(registration.peers));
+    PinnedPool::of(device_).retire(std::move(registration.peers));
 }
 
 void Registry::add(std::byte* memory, std::size_t bytes) {
@@ -20,26 +20,26 @@ void Registry::add(std::byte* memory, std::size_t bytes) {
     if (peer != roster.rank && roster.shares_host(peer)) agenda.peers.push_back(peer);
   }
   agenda.terms = [&](int) { return std::to_string(added_); };
-  agenda.business = [&](Reactor&, Parley& parley, int peer) {
-    return share(parley, peer, registration, seen_at[peer]);
+  agenda.business = [&](Reactor&, Handshake& handshake, int peer) {
+    return share(handshake, peer, registration, seen_at[peer]);
   };
-  hold_parleys(control_, device_, agenda);
+  run_handshakes(control_, device_, agenda);
   const std::size_t table_bytes = seen_at.size() * sizeof seen_at[0];
   registration.seen_at = device_.allocate(table_bytes, Sharing::none);
   device_.write(registration.seen_at->data, seen_at.data(), table_bytes);
 }
 
-Task<> Registry::share(Parley& parley, int peer, Registration& registration,
+Task<> Registry::share(Handshake& handshake, int peer, Registration& registration,
                        std::uint64_t& seen_at) {
   const std::vector<std::string>& names = settings_.transports;
-  if (parley.same_process() ? !allows(names, within_process)
-                            : !allows(names, by_descriptor) && !allows(names, by_handle))
+  if (handshake.same_process() ? !allows(names, within_process)
+                               : !allows(names, by_descriptor) && !allows(names, by_handle))
     co_return;
   const auto own = std::make_shared<DeviceMemory>();
   own->data = registration.memory;
   Holdings holdings;
   const std::string reason =
-      co_await parley.map_each_other(own, registration.bytes, holdings.borrowed);
+      co_await handshake.map_each_other(own, registration.bytes, holdings.borrowed);
   if (!reason.empty()) {
     log(RINGLET_LOG_INFO, "ranks {} and {} cannot map each other's registered memory: {}",
         control_.exchange.roster.rank, peer, reason);
@@ -48,7 +48,7 @@ Task<> Registry::share(Parley& parley, int peer, Registration& registration,
   const std::string address =
       Writer().put(reinterpret_cast<std::uintptr_t>(holdings.borrowed->data)).bytes();
   registration.peers.push_back(std::move(holdings));
-  const std::string reply = co_await parley.swap(address);
+  const std::string reply = co_await handshake.swap(address);
   seen_at = Reader(reply).get<std::uintptr_t>();
 }
 

@@ -1,8 +1,8 @@
 // The caller's GPU memory that peers on this host have mapped, and so can read with no staging.
 #pragma once
 
-#include "runtime/gpu/parleys.hpp"
-#include "transports/cuda_ipc/depot.hpp"
+#include "runtime/gpu/handshakes.hpp"
+#include "transports/cuda_ipc/pinned_pool.hpp"
 
 namespace ringlet::core {
 
@@ -31,12 +31,12 @@ class Registry {
     std::byte* memory;
     std::size_t bytes;
     int number;
-    SharedMemory seen_at;
+    DeviceMemoryPtr seen_at;
     std::vector<Holdings> peers;
   };
 
   std::list<Registration>::const_iterator find(const std::byte* memory) const;
-  Task<> share(Parley& parley, int peer, Registration& registration, std::uint64_t& seen_at);
+  Task<> share(Handshake& handshake, int peer, Registration& registration, std::uint64_t& seen_at);
 
   Control& control_;
   Device& device_;

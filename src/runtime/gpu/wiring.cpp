@@ -20,14 +20,14 @@ Wiring::Wiring(Control& control, Device& device, const Settings& settings, std::
           device.allocate(sizeof(Wire) * channels * control.exchange.roster.size(), Sharing::none)),
       made_(control.exchange.roster.size()),
       shares_process_(control.exchange.roster.ranks_in_this_process() > 1) {
-  if (shares_process_) Depot::of(device_).count_sharers(1);
+  if (shares_process_) PinnedPool::of(device_).count_sharers(1);
 }
 
 Wiring::~Wiring() {
   proxy_.reset();
-  Depot& depot = Depot::of(device_);
-  if (shares_process_) depot.count_sharers(-1);
-  depot.retire(std::move(holdings_));
+  PinnedPool& pinned_pool = PinnedPool::of(device_);
+  if (shares_process_) pinned_pool.count_sharers(-1);
+  pinned_pool.retire(std::move(holdings_));
 }
 
 void Wiring::rouse_proxy() {
@@ -47,21 +47,21 @@ void Wiring::connect_blocks(const std::vector<int>& peers, int blocks, const std
 void Wiring::connect(Agenda agenda, int Made::*made, int first_channel, int wanted) {
   std::erase_if(agenda.peers, [&](int peer) { return made_[peer].*made >= wanted; });
   agenda.terms = [&](int peer) { return fmt::format("{} to {}", made_[peer].*made, wanted); };
-  agenda.business = [&](Reactor& reactor, Parley& parley, int peer) {
+  agenda.business = [&](Reactor& reactor, Handshake& handshake, int peer) {
     const int have = made_[peer].*made;
-    return make_wires(reactor, parley, peer, first_channel + have, wanted - have);
+    return make_wires(reactor, handshake, peer, first_channel + have, wanted - have);
   };
-  hold_parleys(control_, device_, agenda);
+  run_handshakes(control_, device_, agenda);
   for (const int peer : agenda.peers) made_[peer].*made = wanted;
 }
 
-Task<> Wiring::make_wires(Reactor& reactor, Parley& parley, int peer, int first, int count) {
+Task<> Wiring::make_wires(Reactor& reactor, Handshake& handshake, int peer, int first, int count) {
   const Roster& roster = control_.exchange.roster;
   const std::size_t bytes = count * ring_bytes();
-  if (parley.same_process() && parley.same_gpu()) note_shared_gpu();
+  if (handshake.same_process() && handshake.same_gpu()) note_shared_gpu();
   Rings rings;
   if (roster.shares_host(peer))
-    rings = co_await map_rings(parley, settings_.transports, bytes, roster.rank < peer);
+    rings = co_await map_rings(handshake, settings_.transports, bytes, roster.rank < peer);
   const bool proxied = rings.transport == nullptr;
   std::shared_ptr<Pinned> pinned;
   if (proxied) {
@@ -70,7 +70,7 @@ Task<> Wiring::make_wires(Reactor& reactor, Parley& parley, int peer, int first,
     rings.theirs = pinned->data + bytes;
     rings.holdings.borrowed = pinned;
   } else if (rings.transport == by_handle) {
-    rings.holdings.socket = parley.connection().take_socket();
+    rings.holdings.socket = handshake.connection().take_socket();
   }
   holdings_.push_back(std::move(rings.holdings));
 
@@ -153,7 +153,7 @@ std::vector<std::unique_ptr<DirectSlots>> Wiring::try_direct(
   if (direct_refused_) {
     std::vector<Holdings> unused;
     unused.push_back(std::move(held));
-    Depot::of(device_).retire(std::move(unused));
+    PinnedPool::of(device_).retire(std::move(unused));
   } else {
     holdings_.push_back(std::move(held));
   }

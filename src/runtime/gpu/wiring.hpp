@@ -2,9 +2,9 @@
 // Two ranks have a wire for each channel: first those for messages, then one for each block.
 #pragma once
 
-#include "runtime/gpu/parleys.hpp"
+#include "runtime/gpu/handshakes.hpp"
 #include "runtime/gpu/proxy.hpp"
-#include "transports/cuda_ipc/depot.hpp"
+#include "transports/cuda_ipc/pinned_pool.hpp"
 
 namespace ringlet::core {
 
@@ -41,7 +41,7 @@ class Wiring {
   };
 
   void connect(Agenda agenda, int Made::*made, int first_channel, int wanted);
-  Task<> make_wires(Reactor& reactor, Parley& parley, int peer, int first, int count);
+  Task<> make_wires(Reactor& reactor, Handshake& handshake, int peer, int first, int count);
   Task<> bridge(Reactor& reactor, const Pinned& rings, int peer, int first, std::span<Wire> wires);
   std::vector<std::unique_ptr<DirectSlots>> try_direct(
       int peer, std::span<const std::unique_ptr<Link>> links);
@@ -51,7 +51,7 @@ class Wiring {
   Device& device_;
   const Settings& settings_;
   std::size_t piece_bytes_;
-  SharedMemory table_;
+  DeviceMemoryPtr table_;
   std::vector<Made> made_;
   bool shares_process_;
   std::vector<Holdings> holdings_;

@@ -1,0 +1,74 @@
+// Makes a rank's links, on first use. Either end may ask, and the other accepts without being in a
+// call. If both ask at once, the lower rank's attempt goes ahead. Transports are tried in order.
+#pragma once
+
+#include <map>
+
+#include "base/step.hpp"
+#include "control/exchange.hpp"
+#include "transports/transport.hpp"
+
+namespace ringlet::core {
+
+// Two ranks have a link for point-to-point calls, and one for each lane.
+inline constexpr int channel_count = 1 + max_lanes;
+inline constexpr int point_to_point_channel = 0;
+constexpr int lane_channel(int lane) { return 1 + lane; }
+// The proxy has one for each of the GPU's wires.
+inline constexpr int max_proxy_channels = 128;
+constexpr int proxy_channel(int wire) { return channel_count + wire; }
+
+// A rank that is gone may have said why. Its notice gets this long to arrive, before it is blamed.
+inline constexpr double notice_seconds = 0.2;
+
+struct LinkKey {
+  int peer;
+  int channel;
+  auto operator<=>(const LinkKey&) const = default;  // NOLINT(modernize-use-nullptr)
+};
+
+class LinkBroker {
+ public:
+  LinkBroker(Exchange& exchange, std::vector<const Transport*> transports, const LinkTerms& terms);
+
+  // ---- From any thread ----
+
+  // The doorbell rings when the link is there, or the communicator has failed for want of it.
+  void request(LinkKey key);
+  bool has_news() const { return has_news_.load(std::memory_order_relaxed); }
+  std::vector<std::pair<LinkKey, std::unique_ptr<Link>>> take_news();
+  // The proxy's links are no news: it polls for them. Null until it is made.
+  std::unique_ptr<Link> take_for_proxy(LinkKey key);
+  // Of that channel, or else of the host's first. "" while there is no link.
+  const char* transport_to(int peer, std::optional<int> channel = std::nullopt) const;
+
+  // ---- On the reactor's thread ----
+
+  Task<> answer(Connection connection, int peer, Reader request);
+
+ private:
+  struct State {
+    bool made = false;
+    bool dialing = false;
+    int answering = 0;
+  };
+
+  LinkTerms terms_for(LinkKey key, bool dialed) const;
+  Task<> obtain(LinkKey key);
+  // Gives the reasons if every transport failed.
+  Task<std::string> dial(LinkKey key);
+  void deliver(LinkKey key, const Transport& transport, std::unique_ptr<Link> link);
+
+  Exchange& exchange_;
+  std::vector<const Transport*> transports_;
+  LinkTerms terms_;
+  std::map<LinkKey, State> states_;
+
+  mutable std::mutex mutex_;
+  std::vector<std::pair<LinkKey, std::unique_ptr<Link>>> news_;
+  std::map<LinkKey, std::unique_ptr<Link>> for_proxy_;
+  std::map<LinkKey, const char*> transport_names_;
+  std::atomic<bool> has_news_{false};
+};
+
+}  // namespace ringlet::core

@@ -1,0 +1,84 @@
+#include "runtime/common/watchdog.hpp"
+
+#include "base/log.hpp"
+
+namespace ringlet::core {
+namespace {
+
+// A call that has waited this long is shown as waiting, and fails if a rank has died.
+constexpr double stall_seconds = 0.25;
+constexpr double first_comparison_seconds = 0.5;
+constexpr double comparison_seconds = 1;
+constexpr double warning_seconds = 60;  // or half the timeout, if that is sooner
+
+double patience_of(const Call& call) { return std::min(warning_seconds, call.timeout / 2); }
+
+}  // namespace
+
+Stall Watchdog::stall_of(const Operation& operation, int peer) const {
+  const Call& call = operation.call;
+  const std::string text = describe(call.signature, call.label);
+  if (!call.is_point_to_point() && call.on_gpu() && call.role == Role::perform) {
+    // A kernel counts the calls that the GPU has run, replays included.
+    return {fmt::format("GPU call #{}, {},", call.signature.call, text), control_.recorder.latest(),
+            peer};
+  }
+  if (!call.is_point_to_point()) {
+    return {fmt::format("call #{}, {},", call.signature.call, text), call.signature.call, peer};
+  }
+  const std::string tag = call.tag == RINGLET_ANY_TAG ? "any tag" : fmt::format("tag {}", call.tag);
+  return {fmt::format("{} with {}", text, tag), 0, peer};
+}
+
+Deadline Watchdog::tend(Operation& operation, int peer, Deadline now) {
+  StallState& stall = operation.stall;
+  const Call& call = operation.call;
+  if (stall.condemned) return never;
+  if (stall.since == never) {
+    stall.since = now;
+    if (!call.is_point_to_point()) stall.next_comparison = after(first_comparison_seconds, now);
+  }
+  const Deadline stalled = after(stall_seconds, stall.since);
+  if (now >= stalled) {
+    control_.exchange.fail_if_mourning();
+    control_.recorder.note_wait(&operation, stall_of(operation, peer).what, peer, stall.since);
+    stall.shown = true;
+  }
+  const Deadline end = after(call.timeout, stall.since);
+  if (now >= end) {
+    stall.condemned = true;
+    control_.inquiry.time_out(stall_of(operation, peer), call.timeout);
+    return never;
+  }
+  if (now >= stall.next_comparison) {
+    stall.next_comparison = after(comparison_seconds, now);
+    control_.inquiry.compare(stall_of(operation, peer));
+  }
+  const double patience = patience_of(call);
+  const Deadline warning = after(patience, stall.since);
+  if (now >= warning && !std::exchange(stall.warned, true)) {
+    const Roster& roster = control_.exchange.roster;
+    log(RINGLET_LOG_WARNING,
+        "{} has kept rank {} waiting for {} for {:g} s, and times out after {:g} s",
+        stall_of(operation, peer).what, roster.rank,
+        peer == Recorder::nobody ? "any rank" : roster.describe(peer), patience, call.timeout);
+  }
+  return std::min(
+      {end, stall.shown ? never : stalled, stall.next_comparison, stall.warned ? never : warning});
+}
+
+void Watchdog::forget(const Operation& operation) {
+  if (operation.stall.shown) control_.recorder.end_wait(&operation);
+}
+
+void Watchdog::lose_if_gone(const Operation& operation, int peer,
+                            std::function<bool()> still_needed) {
+  control_.inquiry.lose_if_gone(stall_of(operation, peer), std::move(still_needed));
+}
+
+void Watchdog::lose(Operation& operation, int peer) {
+  if (!std::exchange(operation.stall.condemned, true))
+    control_.inquiry.lose(stall_of(operation, peer));
+}
+
+}  // namespace ringlet::core

@@ -1,0 +1,25 @@
+// Runs a Handshake with each of several peers at once, on the caller's thread, so that the control
+// thread never waits for the CUDA driver.
+#pragma once
+
+#include "control/control.hpp"
+#include "transports/cuda_ipc/handshake.hpp"
+
+namespace ringlet::core {
+
+struct Agenda {
+  Topic topic;
+  std::string what;  // for errors
+  double timeout;
+  std::vector<int> peers;
+  std::function<std::string(int peer)> terms;
+  std::function<Task<>(Reactor& reactor, Handshake& handshake, int peer)> business;
+};
+
+// Blocks until the peers have come and all is settled. Any failure sticks, and is thrown.
+void run_handshakes(Control& control, Device& device, const Agenda& agenda);
+
+// For what another thread delivers.
+Reactor::Wait poll_again(Reactor& reactor);
+
+}  // namespace ringlet::core

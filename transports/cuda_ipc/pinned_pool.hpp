@@ -1,0 +1,66 @@
+// What a process keeps for each GPU, so that it need not pin, unmap or free at a bad moment. Each
+// of those may wait for running kernels, and if ranks share the GPU as threads, a kernel may be
+// waiting for this very thread.
+#pragma once
+
+#include <list>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "base/device.hpp"
+#include "base/mapping.hpp"
+
+namespace ringlet::core {
+
+// Host memory that kernels can use too.
+struct Pinned final : DeviceMemory {
+  Pinned(Device& device, Mapping memory)
+      : host(std::move(memory)), pin(device.pin(host.data(), host.size())) {
+    data = pin->data;
+  }
+
+  Mapping host;
+  DeviceMemoryPtr pin;
+};
+
+// What a rank keeps for the sake of one peer.
+struct Holdings {
+  DeviceMemoryPtr lent;
+  DeviceMemoryPtr borrowed;
+  // Each end shuts its half once it has let go of what it borrowed.
+  Descriptor socket;
+};
+
+class PinnedPool {
+ public:
+  // Pinned and zeroed. It goes back to the pinned pool with its last owner.
+  struct PinnedBuffer {
+    std::byte* host;
+    std::byte* device;
+  };
+
+  // Made on first use, and never destroyed.
+  static PinnedPool& of(Device& device);
+
+  std::shared_ptr<PinnedBuffer> take_buffer(std::size_t bytes);
+
+  // Nothing is released while the count of this GPU's ranks that have a peer in this process is
+  // above 0.
+  void count_sharers(int change);
+  // Releases them, and earlier ones, as far as it is safe to.
+  void retire(std::vector<Holdings> holdings);
+
+ private:
+  explicit PinnedPool(Device& device);
+
+  Device& device_;
+  std::mutex mutex_;
+  std::list<Pinned> chunks_;
+  std::size_t used_ = 0;                                    // of the last chunk
+  std::map<std::size_t, std::vector<PinnedBuffer>> spare_;  // by size
+  int sharers_ = 0;
+  std::vector<Holdings> retired_;
+};
+
+}  // namespace ringlet::core

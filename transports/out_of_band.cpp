@@ -1,0 +1,59 @@
+#include "transports/out_of_band.hpp"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "net/wire.hpp"
+
+namespace ringlet::core {
+
+Task<std::string> swap_results(Connection& connection, const std::function<std::string()>& work,
+                               Deadline deadline) {
+  std::optional<Error> error;
+  std::string mine;
+  try {
+    mine = fmt::format("+{}", work());
+  } catch (...) {
+    error = current_error();
+    mine = fmt::format("-{}", error->what());
+  }
+  co_await connection.send(mine, deadline);
+  const std::string theirs = co_await connection.receive(deadline);
+  if (error) throw Error(*error);
+  Reader::require(!theirs.empty());
+  if (theirs[0] != '+') fail(RINGLET_ERROR_PEER, "at the other end, {}", theirs.substr(1));
+  co_return theirs.substr(1);
+}
+
+OutOfBandChannel::OutOfBandChannel(Descriptor socket, int events)
+    : socket_(std::move(socket)),
+      both_(Descriptor::checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")),
+      owner_(getpid()) {
+  for (const int number : {socket_.get(), events}) {
+    epoll_event readable{EPOLLIN, {}};
+    if (epoll_ctl(both_.get(), EPOLL_CTL_ADD, number, &readable) < 0) fail_system("watch a link");
+  }
+}
+
+void OutOfBandChannel::send(std::string_view note) const {
+  ::send(socket_.get(), note.data(), note.size(), MSG_NOSIGNAL);
+}
+
+std::string OutOfBandChannel::receive() {
+  std::string notes;
+  while (!ended_) {
+    char chunk[64];
+    const ssize_t count = recv(socket_.get(), chunk, sizeof chunk, 0);
+    if (count < 0 && errno == EAGAIN) break;
+    ended_ = count <= 0;
+    if (!ended_) notes.append(chunk, count);
+  }
+  return notes;
+}
+
+void OutOfBandChannel::cut() const { shutdown(socket_.get(), SHUT_RDWR); }
+
+bool OutOfBandChannel::inherited() const { return getpid() != owner_; }
+
+}  // namespace ringlet::core
