@@ -11,13 +11,14 @@
 
 namespace ringlet::core {
 
-// In elements.
+// One rank's share of a buffer, in elements.
 struct Block {
   std::size_t offset = 0;
   std::size_t count = 0;
   bool operator==(const Block&) const = default;
 };
 
+// The part of the call's buffers that one step works on, for one piece.
 struct Stretch {
   std::size_t count = 0;         // elements
   std::size_t block_count = 0;   // for the frame's signature
@@ -26,7 +27,11 @@ struct Stretch {
   bool exists = true;  // false beyond the last piece of a short uneven block
 };
 
+// How one call is cut into pieces and parts. cut_of in runtime/common/geometry.hpp makes it.
 struct Cut {
+  // Offsets within a piece are 32-bit, because a GPU divides 64-bit numbers slowly.
+  static constexpr std::uint32_t longest_run = std::uint32_t{1} << 31;
+
   std::size_t total = 0;  // elements, in a call without blocks
   std::size_t pieces = 1;
   std::uint32_t run = 1;      // elements in a piece

@@ -35,7 +35,7 @@ class Descriptor {
   std::atomic<bool>* mark_ = nullptr;  // see fork.hpp
 };
 
-// Wakes a thread that sleeps on it. A ring is remembered until it is cleared.
+// An eventfd that wakes a thread which polls it. It stays readable from ring() until clear().
 class Doorbell {
  public:
   Doorbell();

@@ -20,7 +20,7 @@ class Error : public std::runtime_error {
   Error(ringlet_result_t code, const std::string& message, std::vector<int> ranks = {});
 
   ringlet_result_t code() const { return code_; }
-  // Those at fault, in ascending order, as far as they are known.
+  // The ranks at fault, in ascending order, as far as they are known.
   const std::vector<int>& ranks() const { return *ranks_; }
   Error reworded(const std::string& message) const { return {code_, message, ranks()}; }
 

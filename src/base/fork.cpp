@@ -12,7 +12,7 @@ constexpr int table_size = 1 << 20;
 std::atomic<bool> marks[table_size];
 std::atomic<int> highest{-1};
 
-// The numbers stay taken, because their owners may yet close them.
+// Descriptors are replaced and not closed, because their owners will still close those numbers.
 void in_child() {
   ++fork_count;
   const int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);

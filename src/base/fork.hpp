@@ -1,5 +1,5 @@
-// A forked child must not hold Ringlet's sockets, or its parent's death would not show. Nor may it
-// use what it has inherited, whose shared memory is still its parent's.
+// Protects against fork(). A child must not keep Ringlet's sockets open, or peers would not see its
+// parent die. Nor may it use an inherited communicator, whose shared memory its parent still uses.
 #pragma once
 
 #include <atomic>
@@ -7,13 +7,13 @@
 
 namespace ringlet::core {
 
-// From now on, in a forked child, every Descriptor is one of /dev/null, and the count below is
-// one higher.
+// Installs a fork handler. In a child, it points every Descriptor at /dev/null and increments
+// fork_count, by which an inherited object can tell that it is in a child.
 void guard_against_forks();
 extern std::atomic<std::uint32_t> fork_count;
 
-// Where a descriptor is marked as Ringlet's; null for a number beyond the table. Its owner keeps
-// the pointer, because a module has a table of its own.
+// The flag that marks a descriptor for the fork handler, or null for a number beyond the table. A
+// Descriptor keeps the pointer, because it may be closed in a module, which has a table of its own.
 std::atomic<bool>* mark_of(int descriptor);
 
 }  // namespace ringlet::core

@@ -16,7 +16,7 @@ void set_log_callback(ringlet_log_callback_t callback, void* context, ringlet_lo
 
 bool log_wants(ringlet_log_level_t level);
 void write_log(ringlet_log_level_t level, std::string message);
-// Gives the callback the messages that wait for it. Cheap when there are none.
+// Delivers the queued messages to the callback. Cheap when there are none.
 void flush_log();
 
 template <typename... Arguments>

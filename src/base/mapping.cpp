@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <fstream>
+
 #include "base/error.hpp"
 #include "base/text.hpp"
 
@@ -27,6 +29,15 @@ std::byte* map(std::size_t bytes, int flags, int file, std::uint64_t offset) {
 std::size_t page_size() {
   static const auto size = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   return size;
+}
+
+std::optional<std::uint64_t> read_memory_figure(const std::string& path, std::string_view label) {
+  std::ifstream file(path);
+  for (std::string word; file >> word;) {
+    if (std::int64_t kibibytes = 0; word == label && file >> kibibytes)
+      return std::clamp<std::int64_t>(kibibytes, 0, INT64_MAX / 1024) * 1024;
+  }
+  return std::nullopt;
 }
 
 void prefault(void* data, std::size_t bytes) {

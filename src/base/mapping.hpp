@@ -3,6 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
 #include <utility>
 
 #include "base/descriptor.hpp"
@@ -20,7 +23,10 @@ constexpr std::size_t round_up(std::size_t number, std::size_t unit) {
 
 std::size_t page_size();
 
-// Gives the range its pages now, which is quicker than a fault for each. Does nothing before
+// The size after a label such as "VmPin:" in a file of /proc that counts in KiB.
+std::optional<std::uint64_t> read_memory_figure(const std::string& path, std::string_view label);
+
+// Populates the range's pages now, which is quicker than a page fault for each. Does nothing before
 // Linux 5.14.
 void prefault(void* data, std::size_t bytes);
 

@@ -8,7 +8,7 @@
 
 namespace ringlet::core {
 
-// Gives the object that the module's entry point makes. Throws with the reason if there is none.
+// Loads libringlet-NAME.so and returns the object that its entry point makes. Throws if it cannot.
 void* load_module(const std::string& name);
 
 }  // namespace ringlet::core

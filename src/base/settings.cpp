@@ -48,9 +48,10 @@ bool read_transports(Settings& settings, Text text) {
   return names.find('^') == Text::npos;
 }
 
-bool read_deterministic(Settings& settings, Text text) {
+template <bool Settings::*member>
+bool read_flag(Settings& settings, Text text) {
   const std::optional<bool> value = parse_bool(text);
-  settings.deterministic = value.value_or(false);
+  settings.*member = value.value_or(false);
   return value.has_value();
 }
 
@@ -110,12 +111,6 @@ bool read_gid_index(Settings& settings, Text text) {
   return index >= -1 && index <= 255;
 }
 
-bool read_gpu_direct(Settings& settings, Text text) {
-  const std::optional<bool> value = parse_bool(text);
-  settings.gpu_direct = value.value_or(true);
-  return value.has_value();
-}
-
 bool read_simd(Settings& settings, Text text) {
   settings.simd = normalize(text) == "auto" ? "" : normalize(text);
   return true;
@@ -127,7 +122,7 @@ constexpr Variable variables[] = {
     {"RINGLET_ALGO", "", "auto", read_names<&Settings::algorithms>},
     {"RINGLET_TRANSPORTS", "a list of transports, or ^ and a list of those to leave out", "auto",
      read_transports},
-    {"RINGLET_DETERMINISTIC", "1 or 0", "0", read_deterministic},
+    {"RINGLET_DETERMINISTIC", "1 or 0", "0", read_flag<&Settings::deterministic>},
     {"RINGLET_PIECE_SIZE", "a multiple of 64 bytes from 256 to 4MiB", "auto", read_piece_size},
     {"RINGLET_GPU_BLOCKS", "a number from 2 to 64", "auto",
      read_count<&Settings::gpu_blocks, 2, max_collective_blocks>},
@@ -146,7 +141,7 @@ constexpr Variable variables[] = {
      read_count<&Settings::tcp_sockets, 1, 16>},
     {"RINGLET_IB_HCA", "", "", read_text<&Settings::ib_ports>},
     {"RINGLET_IB_GID_INDEX", "a number from 0 to 255, or auto", "auto", read_gid_index},
-    {"RINGLET_GPU_DIRECT", "1 or 0", "1", read_gpu_direct},
+    {"RINGLET_GPU_DIRECT", "1 or 0", "1", read_flag<&Settings::gpu_direct>},
     {"RINGLET_SIMD", "", "auto", read_simd},
     {"RINGLET_CACHE_DIR", "", "", read_elsewhere},  // by the Python package
     {"RINGLET_REPLACE", "", "", read_elsewhere},
@@ -158,15 +153,10 @@ const Variable* find_variable(Text name) {
   return found == std::end(variables) ? nullptr : found;
 }
 
-std::string suggestion(Text text, const std::vector<std::string>& known) {
-  const std::string guess = nearest(text, known);
-  return guess.empty() ? "" : fmt::format("; did you mean {}?", guess);
-}
-
 std::string no_such_setting(Text name) {
   std::vector<std::string> names;
   for (const Variable& variable : variables) names.emplace_back(variable.name);
-  return fmt::format("{} is not a setting{}", quote(name), suggestion(name, names));
+  return fmt::format("{} is not a setting{}", quote(name), did_you_mean(name, names));
 }
 
 void warn_once(Text name) {
@@ -176,7 +166,7 @@ void warn_once(Text name) {
   if (warned.emplace(name).second) log(RINGLET_LOG_WARNING, "{}", no_such_setting(name));
 }
 
-// Files of variables, such as Docker's, pass a shell's quotes on.
+// Strips quotes, which files of variables such as Docker's keep as part of the value.
 Text unquoted(Text text) {
   text = trim(text);
   const bool quoted =
@@ -248,7 +238,7 @@ void require_known(std::string_view variable, const std::vector<std::string>& va
   for (const std::string& value : values) {
     if (std::find(known.begin(), known.end(), value) != known.end()) continue;
     refuse("{} names {}, which is none of {}{}", variable, quote(value), join(known, ", "),
-           suggestion(value, known));
+           did_you_mean(value, known));
   }
 }
 

@@ -46,10 +46,10 @@ struct Settings {
   // Applies "NAME=value". An empty value restores the default.
   void assign(std::string_view assignment);
 
-  // Whether transports were asked for, so that the lack of one is news.
+  // Whether the user listed the transports to use, and so should hear if one does not work.
   bool names_transports() const { return !transports.empty() && transports[0][0] != '^'; }
 
-  // The settings that change plans, in one spelling.
+  // The settings that all ranks must agree on, as canonical text that they can compare.
   std::string shared_part() const;
 };
 

@@ -32,7 +32,7 @@ inline constexpr int collective_count = 16;
 enum class MemoryKind : std::uint8_t { host, cuda };
 
 struct Signature {
-  std::uint64_t count = 0;  // in a frame of an uneven call, that of the frame's own block
+  std::uint64_t count = 0;  // elements; in a frame of an uneven call, those of the frame's block
   std::uint32_t call = 0;   // counts the communicator's collective calls from 1
   std::int32_t root = 0;
   std::uint32_t label = 0;  // label_hash
@@ -73,7 +73,7 @@ constexpr bool has_blocks(Collective collective) {
 
 const char* name_of(Collective collective);
 
-// 0 for no label, and for nothing else.
+// 0 if, and only if, the label is empty.
 std::uint32_t label_hash(std::string_view label);
 
 // Such as "reduce(float32[1024], sum, root 2)". The signature may be any bytes from the wire.

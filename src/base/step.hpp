@@ -22,15 +22,17 @@ struct alignas(4) Port {
   Store store = Store::input;
   // An input that is one rank's own contribution, not yet scaled or reduced.
   bool raw : 1 = false;
-  // An output that answers the frame that this step takes from the same peer.
+  // An output that replies to the frame that this step takes from the same peer. A link may write
+  // the reply over that frame.
   bool answer : 1 = false;
-  // An output whose answer will be stored, unchanged, in this slice of the call's output.
+  // An output whose reply will be stored, unchanged, in this slice of the call's output.
   bool awaits_answer : 1 = false;
   std::int16_t peer = -1;
 };
 
-// Whether a link may go on reading the step's home after the step. A step that overwrites lent
-// memory waits for it to come back, so lending where the peer waits for that step would deadlock.
+// Whether a link may send straight from the call's buffer (Step::home) after the step has ended. A
+// later step that overwrites that memory must wait until the peer has read it. That deadlocks if
+// the peer reads it only after a later step of the same kind, so such schedules do not lend.
 enum class Lend : std::uint8_t { never, unless_in_place, always };
 
 // Consecutive parts of each piece or, in a call with blocks, the one block of rank `first`.

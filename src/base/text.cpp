@@ -1,6 +1,7 @@
 #include "base/text.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <charconv>
@@ -76,12 +77,7 @@ std::vector<std::string> split_list(std::string_view text) {
 }
 
 std::string join(const std::vector<std::string>& items, std::string_view separator) {
-  std::string result;
-  for (std::size_t i = 0; i < items.size(); ++i) {
-    if (i > 0) result += separator;
-    result += items[i];
-  }
-  return result;
+  return fmt::format("{}", fmt::join(items, separator));
 }
 
 std::optional<std::int64_t> parse_integer(std::string_view text) {
@@ -148,29 +144,27 @@ std::string format_bytes(std::uint64_t bytes) {
   return fmt::format("{:.4g} {}", number, units[unit]);
 }
 
-std::string format_ranks(const std::vector<int>& ranks) {
+std::string format_runs(const std::vector<int>& numbers, std::string_view separator) {
   std::vector<std::string> runs;
-  for (std::size_t first = 0; first < ranks.size();) {
-    std::size_t last = first;
-    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1L) ++last;
-    runs.push_back(first == last ? std::to_string(ranks[first])
-                                 : fmt::format("{}-{}", ranks[first], ranks[last]));
-    first = last + 1;
+  for (std::size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
+    while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1L) ++last;
+    runs.push_back(first == last ? std::to_string(numbers[first])
+                                 : fmt::format("{}-{}", numbers[first], numbers[last]));
   }
-  return (ranks.size() == 1 ? "rank " : "ranks ") + join(runs, ", ");
+  return join(runs, separator);
 }
 
-std::string nearest(std::string_view text, const std::vector<std::string>& candidates) {
-  std::string best;
-  std::size_t best_distance = std::max<std::size_t>(2, text.size() / 3) + 1;
-  for (const std::string& candidate : candidates) {
-    const std::size_t distance = edit_distance(normalize(text), normalize(candidate));
-    if (distance < best_distance) {
-      best = candidate;
-      best_distance = distance;
-    }
-  }
-  return best;
+std::string format_ranks(const std::vector<int>& ranks) {
+  return (ranks.size() == 1 ? "rank " : "ranks ") + format_runs(ranks);
+}
+
+std::string did_you_mean(std::string_view text, const std::vector<std::string>& candidates) {
+  const auto distance = [&](const std::string& candidate) {
+    return edit_distance(normalize(text), normalize(candidate));
+  };
+  const auto best = std::ranges::min_element(candidates, {}, distance);
+  const std::size_t most = std::max<std::size_t>(2, text.size() / 3);
+  return best == candidates.end() || distance(*best) > most ? "" : "; did you mean " + *best + "?";
 }
 
 std::uint64_t hash_text(std::string_view text) {

@@ -29,11 +29,14 @@ std::optional<double> parse_seconds(std::string_view text);
 std::string quote(std::string_view text);
 // "8 B", "64 KiB", "1.25 MiB".
 std::string format_bytes(std::uint64_t bytes);
+// "0, 2-5", with consecutive numbers as ranges.
+std::string format_runs(const std::vector<int>& numbers, std::string_view separator = ", ");
 // "rank 3" or "ranks 0, 2-5". `ranks` is sorted.
 std::string format_ranks(const std::vector<int>& ranks);
 
-// The candidate within a few edits of `text`, or "".
-std::string nearest(std::string_view text, const std::vector<std::string>& candidates);
+// The end of a message about an unknown name: "; did you mean X?" if a candidate is within a few
+// edits of `text`, and otherwise nothing.
+std::string did_you_mean(std::string_view text, const std::vector<std::string>& candidates);
 
 // The same on every machine. Not for secrets.
 std::uint64_t hash_text(std::string_view text);

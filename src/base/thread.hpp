@@ -11,7 +11,7 @@ std::thread start_thread(const char* name, std::function<void()> body);
 
 bool on_own_thread();
 
-// One turn of a spin.
+// Tells the processor that this thread is in a spin loop.
 inline void relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();

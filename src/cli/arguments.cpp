@@ -41,9 +41,8 @@ int read_choice(std::string_view option, std::string_view text,
     if (spellings.find(wanted) != std::string::npos) return static_cast<int>(shown.size());
     shown.push_back(usual_spelling(name));
   }
-  const std::string guess = core::nearest(text, shown);
   core::refuse("{} is {}, which is none of {}{}", option, core::quote(text),
-               core::join(shown, ", "), guess.empty() ? "" : "; did you mean " + guess + "?");
+               core::join(shown, ", "), core::did_you_mean(text, shown));
 }
 
 std::string usual_spelling(const std::string& name) { return name.substr(0, name.find('|')); }

@@ -5,6 +5,7 @@
 #include <limits>
 #include <vector>
 
+#include "base/mapping.hpp"
 #include "base/text.hpp"
 
 namespace ringlet::core {
@@ -44,16 +45,6 @@ std::int64_t read_number(const std::string& path, int position = 0) {
   return std::max<std::int64_t>(0, parse_integer(word).value_or(0));
 }
 
-std::int64_t free_memory(const std::string& root) {
-  std::ifstream file(root + "/proc/meminfo");
-  for (std::string word; file >> word;) {
-    std::int64_t kibibytes = 0;
-    if (word == "MemAvailable:" && file >> kibibytes)
-      return std::clamp<std::int64_t>(kibibytes, 0, unlimited / 1024) * 1024;
-  }
-  return unlimited;
-}
-
 }  // namespace
 
 std::uint32_t processor_quota(const std::string& root) {
@@ -70,7 +61,8 @@ std::uint32_t processor_quota(const std::string& root) {
 
 std::uint64_t available_memory(const std::string& root) {
   // A group's usage is not subtracted: most of it is usually file cache, which gives way.
-  std::int64_t least = free_memory(root);
+  std::int64_t least =
+      read_memory_figure(root + "/proc/meminfo", "MemAvailable:").value_or(unlimited);
   for (const std::string& folder : group_folders(root, "memory")) {
     for (const char* name : {"/memory.max", "/memory.limit_in_bytes"}) {
       const std::int64_t limit = read_number(folder + name);

@@ -3,31 +3,18 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#include <fstream>
-
 #include "base/error.hpp"
+#include "base/mapping.hpp"
 #include "base/text.hpp"
 
 namespace ringlet::core::verbs {
-namespace {
-
-// What the kernel counts against the limit when it registers memory.
-std::uint64_t pinned_bytes() {
-  std::ifstream status("/proc/self/status");
-  std::string word;
-  while (status >> word && word != "VmPin:") continue;
-  std::uint64_t kibibytes = 0;
-  status >> kibibytes;
-  return kibibytes << 10;
-}
-
-}  // namespace
 
 void fail_to_lock(std::string_view action, std::size_t bytes, int error_number) {
   rlimit limit{};
   // A limit of 0 gives EPERM.
   if ((error_number == ENOMEM || error_number == EPERM) && getrlimit(RLIMIT_MEMLOCK, &limit) == 0) {
-    const std::uint64_t held = pinned_bytes();
+    // Pinned memory is what the kernel counts against the limit when it registers more.
+    const std::uint64_t held = read_memory_figure("/proc/self/status", "VmPin:").value_or(0);
     if (held + bytes > limit.rlim_cur) {
       fail(RINGLET_ERROR_OUT_OF_MEMORY,
            "cannot {}: that needs {} of locked memory beside the {} in use, but the limit is {} "

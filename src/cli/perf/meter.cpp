@@ -19,10 +19,6 @@ static_assert(std::endian::native == std::endian::little,
 
 constexpr int most_samples = 100'000;
 
-double seconds_since(core::Clock::time_point start) {
-  return std::chrono::duration<double>(core::Clock::now() - start).count();
-}
-
 std::uint64_t load(const std::byte* elements, std::size_t index, std::size_t size) {
   std::uint64_t bits = 0;
   std::memcpy(&bits, elements + index * size, size);
@@ -121,7 +117,7 @@ double Meter::time_iterations(const Call& call, const Places& places) const {
   const core::Clock::time_point start = core::Clock::now();
   for (int i = 0; i < times; ++i) once();
   finish();
-  const double seconds = seconds_since(start);
+  const double seconds = core::seconds_since(start);
   // Dropping a graph may wait for other ranks' kernels on this GPU.
   job_.barrier();
   return seconds / times / options_.iterations / options_.grouped;
@@ -135,7 +131,7 @@ void Meter::find_percentiles(const Call& call, const Places& places,
     const core::Clock::time_point start = core::Clock::now();
     issue(call, places, options_.grouped);
     finish();
-    seconds = seconds_since(start) / options_.grouped;
+    seconds = core::seconds_since(start) / options_.grouped;
   }
   const bool is_message = call.series.collective == core::Collective::send;
   measurement.algorithm = is_message ? "none" : ringlet_comm_algorithm(job_.comm());

@@ -1,9 +1,9 @@
 #include "cli/plan/report.hpp"
 
 #include <ctime>
-#include <fstream>
 #include <set>
 
+#include "base/mapping.hpp"
 #include "schedule/planner.hpp"
 
 namespace ringlet::cli {
@@ -14,16 +14,6 @@ double processor_seconds(Action action) {
   const std::clock_t start = std::clock();
   action();
   return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
-}
-
-// Not from getrusage, whose peak includes that of the program that started this one.
-std::uint64_t peak_resident_bytes() {
-  std::ifstream status("/proc/self/status");
-  std::uint64_t kibibytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == "VmHWM:") status >> kibibytes;
-  }
-  return kibibytes << 10;
 }
 
 std::vector<Choice> choose(const Report& report, const core::Settings& settings) {
@@ -67,7 +57,8 @@ Report make_report(const Cluster& cluster, const Request& request, const core::S
     if (algorithm->serves(request.collective))
       report.schedules.push_back(build(report, *algorithm));
   }
-  report.peak_bytes = peak_resident_bytes();
+  // Not from getrusage, whose peak includes that of the program that started this one.
+  report.peak_bytes = core::read_memory_figure("/proc/self/status", "VmHWM:").value_or(0);
   report.stops = stops_of(report);
   report.rings = rings_of(report);
   report.trees = trees_of(report);

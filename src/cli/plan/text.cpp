@@ -78,15 +78,6 @@ std::string route(const std::string& name, std::string ranks) {
   return fmt::format("  {}: {}\n", name, ranks);
 }
 
-std::string runs_of(const std::vector<int>& ranks) {
-  std::vector<std::string> runs;
-  for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
-    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
-    runs.push_back(known(ranks[first]) + (last == first ? "" : fmt::format("-{}", ranks[last])));
-  }
-  return core::join(runs, " ");
-}
-
 std::string nested(std::map<int, std::vector<int>>& children, int rank) {
   std::vector<std::string> below;
   for (const int child : children[rank]) below.push_back(nested(children, child));
@@ -95,7 +86,8 @@ std::string nested(std::map<int, std::vector<int>>& children, int rank) {
 
 std::string routes(const Report& report) {
   std::string text = "\nRings\n";
-  for (const Ring& ring : report.rings) text += route(ring.name, runs_of(ring.ranks));
+  for (const Ring& ring : report.rings)
+    text += route(ring.name, core::format_runs(ring.ranks, " "));
   if (!report.trees.empty()) text += "\nTrees, as parent(children)\n";
   for (const Tree& tree : report.trees) {
     std::map<int, std::vector<int>> children;

@@ -41,7 +41,7 @@ double median_seconds(const Communicator& comm, int calls, Call call) {
     comm.barrier();
     const core::Deadline start = core::Clock::now();
     for (int i = 0; i < calls; ++i) call();
-    each = std::chrono::duration<double>(core::Clock::now() - start).count() / calls;
+    each = core::seconds_since(start) / calls;
   }
   std::ranges::sort(seconds);
   return seconds[rounds / 2];
