@@ -38,13 +38,14 @@ struct Work {
 
 struct Algorithm {
   const char* name;
-  unsigned collectives;  // a bit for each even collective that it serves
-  bool rank_order;       // reduces in rank order, and rounds once
+  unsigned collectives;     // a bit for each even collective that it serves
+  bool rank_order = false;  // reduces in rank order, and rounds once
   // Works although only the two ends of a transfer know its size, as in gatherv.
-  bool pairwise;
+  bool pairwise = false;
   Schedule (*build)(const Shape& shape);
   Work (*work)(const Load& load);
-  bool hierarchical = false;  // of use only with several ranks on some of several hosts
+  bool (*fits)(const Load& load) = nullptr;  // whether it can run such a call; null: always
+  bool hierarchical = false;  // useful only with several ranks on one of several hosts
 
   bool serves(Collective collective) const;
 };

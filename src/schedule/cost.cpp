@@ -28,13 +28,17 @@ Fabric Fabric::of(std::vector<int> ordered, std::span<const int> host_of) {
   return fabric;
 }
 
+Load Fabric::load(Collective collective, double bytes) const {
+  return {scheduled_as(collective),         static_cast<double>(order.size()),
+          static_cast<double>(per_host),    bytes,
+          static_cast<double>(piece_bytes), static_cast<double>(hosts()),
+          static_cast<double>(rails)};
+}
+
 double predict_seconds(const Algorithm& algorithm, const Fabric& fabric, Collective collective,
                        double bytes) {
   if (fabric.order.size() == 1) return 0;
-  const Work work = algorithm.work(
-      {scheduled_as(collective), static_cast<double>(fabric.order.size()),
-       static_cast<double>(fabric.per_host), bytes, static_cast<double>(fabric.piece_bytes),
-       static_cast<double>(fabric.hosts()), static_cast<double>(fabric.rails)});
+  const Work work = algorithm.work(fabric.load(collective, bytes));
   const bool networked = fabric.hosts() > 1;
   const double latency = (networked ? fabric.between_hosts : fabric.within_host).latency;
   const double crowding = std::max(1.0, fabric.crowding);

@@ -35,6 +35,7 @@ struct Fabric {
   // `host_of` is by rank, and `ordered` has each host's ranks side by side.
   static Fabric of(std::vector<int> ordered, std::span<const int> host_of);
   int hosts() const { return static_cast<int>(host_starts.size()); }
+  Load load(Collective collective, double bytes) const;
   Shape shape(Collective collective, int rank, int root) const {
     return {collective, rank, root, order, host_starts};
   }

@@ -47,8 +47,6 @@ Work work(const Load& load) {
 
 const Algorithm double_tree_algorithm{.name = "tree",
                                       .collectives = collective_bits({Collective::all_reduce}),
-                                      .rank_order = false,
-                                      .pairwise = false,
                                       .build = build,
                                       .work = work};
 

@@ -197,6 +197,9 @@ Work ring_work(const Load& load) {
           .local_frames = phases * load.hosts * load.per_host};
 }
 
+// The steps of a call with blocks grow with the ranks times the ranks on a host.
+bool ring_fits(const Load& load) { return !has_blocks(load.collective) || load.per_host <= 256; }
+
 Work tree_work(const Load& load) {
   const double hops = 2 * std::floor(std::log2(load.hosts));
   const double busiest = load.per_host / load.rails;
@@ -216,17 +219,14 @@ const Algorithm hierarchical_ring_algorithm{
     .name = "hierarchical_ring",
     .collectives = collective_bits(
         {Collective::all_reduce, Collective::all_gather, Collective::reduce_scatter}),
-    .rank_order = false,
-    .pairwise = false,
     .build = build_ring,
     .work = ring_work,
+    .fits = ring_fits,
     .hierarchical = true};
 
 const Algorithm hierarchical_tree_algorithm{
     .name = "hierarchical_tree",
     .collectives = collective_bits({Collective::all_reduce}),
-    .rank_order = false,
-    .pairwise = false,
     .build = build_tree,
     .work = tree_work,
     .hierarchical = true};

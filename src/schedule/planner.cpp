@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <tuple>
 
 #include "base/log.hpp"
 #include "base/text.hpp"
@@ -23,41 +24,37 @@ void Planner::check(const Settings& settings) {
   require_known("RINGLET_ALGO", settings.algorithms, algorithm_names());
 }
 
-Planner::Planner(Fabric fabric, const Settings& settings)
+Planner::Planner(Fabric fabric, const Settings& settings,
+                 std::span<const Algorithm* const> algorithms)
     : fabric_(std::move(fabric)),
+      algorithms_(algorithms),
       wanted_(settings.algorithms),
       deterministic_(settings.deterministic) {}
 
+bool Planner::allows(const Algorithm& algorithm, Collective collective) const {
+  if (!algorithm.serves(collective)) return false;
+  if (algorithm.fits != nullptr && !algorithm.fits(fabric_.load(collective, 0))) return false;
+  return algorithm.rank_order || !deterministic_ || !is_reducing(collective);
+}
+
 const Algorithm* Planner::decide(Collective collective, std::size_t bytes) const {
+  // One choice serves all sizes of this bit width, so it is made for the middle of them.
   const double typical = std::floor(std::ldexp(0.7, static_cast<int>(std::bit_width(bytes))));
-  const Algorithm* chosen = cheapest(collective, typical, true);
-  if (chosen == nullptr) chosen = cheapest(collective, typical, false);
+  const bool has_two_levels = fabric_.hosts() > 1 && fabric_.per_host > 1;
+  // The greatest wins, and each member matters only where those before it are equal. Algorithms
+  // that share a name serve different collectives, so no two candidates tie.
+  const auto merit = [&](const Algorithm* algorithm) {
+    const bool allowed = allows(*algorithm, collective);
+    const bool named = std::ranges::count(wanted_, algorithm->name) > 0;
+    const bool suits_hosts = has_two_levels || !algorithm->hierarchical;
+    const double seconds = allowed ? predict_seconds(*algorithm, fabric_, collective, typical) : 0;
+    return std::tuple(allowed, named, suits_hosts, -seconds, algorithm->rank_order,
+                      std::string_view(algorithm->name));
+  };
+  const Algorithm* chosen = std::ranges::max(algorithms_, {}, merit);
   log(RINGLET_LOG_DEBUG, "{} of about {} will use {}", name_of(collective), format_bytes(bytes),
       chosen->name);
   return chosen;
-}
-
-const Algorithm* Planner::cheapest(Collective collective, double bytes, bool only_wanted) const {
-  const Algorithm* best = nullptr;
-  double best_seconds = 0;
-  for (const Algorithm* algorithm : all_algorithms()) {
-    if (!algorithm->serves(collective)) continue;
-    if (deterministic_ && is_reducing(collective) && !algorithm->rank_order) continue;
-    if (only_wanted && std::count(wanted_.begin(), wanted_.end(), algorithm->name) == 0) continue;
-    const bool has_two_levels = fabric_.hosts() > 1 && fabric_.per_host > 1;
-    // They come last, so one that was asked for still runs if nothing else that was can.
-    if (algorithm->hierarchical && !has_two_levels && (!only_wanted || best != nullptr)) continue;
-    // Its schedule for blocks grows with the ranks times the ranks on a host.
-    if (algorithm->hierarchical && has_blocks(collective) && fabric_.per_host > 256) continue;
-    // Halving's widest slice has a part for each rank, and a part needs room for an element.
-    if (algorithm == &halving_algorithm && fabric_.order.size() * 8 > fabric_.piece_bytes) continue;
-    const double seconds = predict_seconds(*algorithm, fabric_, collective, bytes);
-    if (best == nullptr || seconds < best_seconds) {
-      best = algorithm;
-      best_seconds = seconds;
-    }
-  }
-  return best;
 }
 
 }  // namespace ringlet::core

@@ -17,7 +17,9 @@ class Planner {
   // Refuses a name in RINGLET_ALGO that is no algorithm's.
   static void check(const Settings& settings);
 
-  Planner(Fabric fabric, const Settings& settings);
+  // The order of `algorithms` changes no choice. They must outlive the planner.
+  Planner(Fabric fabric, const Settings& settings,
+          std::span<const Algorithm* const> algorithms = all_algorithms());
 
   // `bytes` is the size of the call's larger buffer, or 0 if not all ranks know it.
   const Algorithm& choose(Collective collective, std::size_t bytes) {
@@ -30,9 +32,10 @@ class Planner {
 
  private:
   const Algorithm* decide(Collective collective, std::size_t bytes) const;
-  const Algorithm* cheapest(Collective collective, double bytes, bool only_wanted) const;
+  bool allows(const Algorithm& algorithm, Collective collective) const;
 
   Fabric fabric_;
+  std::span<const Algorithm* const> algorithms_;
   std::vector<std::string> wanted_;
   bool deterministic_;
   // By the bit width of the size.

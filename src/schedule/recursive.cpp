@@ -137,20 +137,20 @@ Work halving_work(const Load& load) {
           .fan = rounds_of(load.ranks)};
 }
 
+// The widest slice has a part for each rank, and each part needs room for the largest element.
+bool halving_fits(const Load& load) { return load.ranks * sizeof(double) <= load.piece_bytes; }
+
 }  // namespace
 
 const Algorithm doubling_algorithm{.name = "doubling",
                                    .collectives = collective_bits({Collective::all_reduce}),
-                                   .rank_order = false,
-                                   .pairwise = false,
                                    .build = build_doubling,
                                    .work = doubling_work};
 
 const Algorithm halving_algorithm{.name = "halving",
                                   .collectives = collective_bits({Collective::all_reduce}),
-                                  .rank_order = false,
-                                  .pairwise = false,
                                   .build = build_halving,
-                                  .work = halving_work};
+                                  .work = halving_work,
+                                  .fits = halving_fits};
 
 }  // namespace ringlet::core

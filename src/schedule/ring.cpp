@@ -46,8 +46,6 @@ const Algorithm ring_algorithm{
     .name = "ring",
     .collectives = collective_bits(
         {Collective::all_reduce, Collective::all_gather, Collective::reduce_scatter}),
-    .rank_order = false,
-    .pairwise = false,
     .build = build,
     .work = work};
 

@@ -104,16 +104,10 @@ constexpr unsigned rooted_collectives = collective_bits(
 
 const Algorithm binomial_tree_algorithm{.name = "tree",
                                         .collectives = rooted_collectives,
-                                        .rank_order = false,
-                                        .pairwise = false,
                                         .build = build_binomial,
                                         .work = binomial_work};
 
-const Algorithm chain_algorithm{.name = "chain",
-                                .collectives = rooted_collectives,
-                                .rank_order = false,
-                                .pairwise = false,
-                                .build = build_chain,
-                                .work = chain_work};
+const Algorithm chain_algorithm{
+    .name = "chain", .collectives = rooted_collectives, .build = build_chain, .work = chain_work};
 
 }  // namespace ringlet::core

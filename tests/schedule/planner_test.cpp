@@ -2,6 +2,7 @@
 
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <numeric>
 
 #include "base/error.hpp"
@@ -81,6 +82,33 @@ TEST_CASE("RINGLET_ALGO decides wherever it names an algorithm that serves the c
   CHECK_EQ(choice(1, 4, Collective::gather, 8, settings), "chain");
   CHECK_EQ(choice(1, 4, Collective::gatherv, 0, settings), "direct");
   CHECK_EQ(choice(1, 4, Collective::all_to_all, 8, settings), "direct");
+}
+
+TEST_CASE("no choice depends on the order of the algorithms") {
+  const std::vector reversed(all_algorithms().rbegin(), all_algorithms().rend());
+  // One and two ranks are where costs tie.
+  for (const auto& [hosts, per_host] : {std::pair{1, 1}, {1, 2}, {2, 1}, {1, 8}, {4, 1}, {4, 8}}) {
+    for (const char* names :
+         {"auto", "hierarchical_ring", "hierarchical_ring,hierarchical_tree,ring",
+          "tree,chain,halving,doubling"}) {
+      Settings settings;
+      settings.assign(std::string("RINGLET_ALGO=") + names);
+      Planner forward(cluster(hosts, per_host), settings);
+      Planner backward(cluster(hosts, per_host), settings, reversed);
+      for (int index = 0; index <= static_cast<int>(Collective::barrier); ++index) {
+        const auto collective = static_cast<Collective>(index);
+        for (std::size_t bytes = 0; bytes <= large; bytes = 8 * bytes + 1)
+          REQUIRE_EQ(&forward.choose(collective, bytes), &backward.choose(collective, bytes));
+      }
+    }
+  }
+}
+
+TEST_CASE("on one host a hierarchical algorithm runs only if no other that is named can") {
+  Settings settings;
+  settings.assign("RINGLET_ALGO=hierarchical_ring,doubling");
+  CHECK_EQ(choice(1, 8, Collective::all_reduce, large, settings), "doubling");
+  CHECK_EQ(choice(1, 8, Collective::all_gather, large, settings), "hierarchical_ring");
 }
 
 TEST_CASE("RINGLET_DETERMINISTIC keeps reductions in rank order, whatever RINGLET_ALGO says") {
