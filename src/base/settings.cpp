@@ -123,6 +123,7 @@ constexpr Variable variables[] = {
     {"RINGLET_TRANSPORTS", "a list of transports, or ^ and a list of those to leave out", "auto",
      read_transports},
     {"RINGLET_DETERMINISTIC", "1 or 0", "0", read_flag<&Settings::deterministic>},
+    {"RINGLET_BATCH_INVARIANT", "1 or 0", "0", read_flag<&Settings::batch_invariant>},
     {"RINGLET_PIECE_SIZE", "a multiple of 64 bytes from 256 to 4MiB", "auto", read_piece_size},
     {"RINGLET_GPU_BLOCKS", "a number from 2 to 64", "auto",
      read_count<&Settings::gpu_blocks, 2, max_collective_blocks>},
@@ -212,9 +213,10 @@ std::string Settings::shared_part() const {
     return names.empty() ? "auto" : join({sorted.begin(), sorted.end()}, "+");
   };
   return fmt::format(
-      "RINGLET_ALGO={} RINGLET_TRANSPORTS={} RINGLET_DETERMINISTIC={:d} RINGLET_PIECE_SIZE={} "
+      "RINGLET_ALGO={} RINGLET_TRANSPORTS={} RINGLET_DETERMINISTIC={:d} "
+      "RINGLET_BATCH_INVARIANT={:d} RINGLET_PIECE_SIZE={} "
       "RINGLET_GPU_BLOCKS={} RINGLET_TUNING={} version={}.{}.{}",
-      canonical(algorithms), canonical(transports), deterministic,
+      canonical(algorithms), canonical(transports), deterministic, batch_invariant,
       piece_bytes == 0 ? "auto" : std::to_string(piece_bytes),
       gpu_blocks == 0 ? "auto" : std::to_string(gpu_blocks),
       tuning_digest == 0 ? "none" : fmt::format("<costs-{:08x}>", tuning_digest >> 32),

@@ -21,6 +21,7 @@ struct Settings {
   std::vector<std::string> algorithms;  // empty: all
   std::vector<std::string> transports;  // empty: all; if each starts with ^, all but those
   bool deterministic = false;
+  bool batch_invariant = false;
   std::size_t piece_bytes = 0;      // 0: the planner's choice
   int gpu_blocks = 0;               // 0: the planner's choice
   std::string tuning;               // a path, which may differ if the file does not

@@ -38,8 +38,9 @@ struct Work {
 
 struct Algorithm {
   const char* name;
-  unsigned collectives;     // a bit for each even collective that it serves
-  bool rank_order = false;  // reduces in rank order, and rounds once
+  unsigned collectives;          // a bit for each even collective that it serves
+  bool rank_order = false;       // reduces in rank order, and rounds once
+  bool hypercube_order = false;  // reduces pairs of neighbours, then pairs of pairs, and so on
   // Works although only the two ends of a transfer know its size, as in gatherv.
   bool pairwise = false;
   Schedule (*build)(const Shape& shape);

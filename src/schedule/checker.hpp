@@ -11,6 +11,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 
 #include "schedule/algorithm.hpp"
@@ -21,6 +22,8 @@ struct Claim {
   Collective collective;
   int root = 0;
   bool rank_order = false;  // also prove that reductions run in rank order and round once
+  // If set, receives how each output was computed from the ranks, as Symbols::spell writes it.
+  std::set<std::string>* expressions = nullptr;
 };
 
 // The first fault found, or nothing. `schedules` is by rank.

@@ -9,6 +9,12 @@
 #include "base/text.hpp"
 
 namespace ringlet::core {
+namespace {
+
+// Rank order needs a link from every rank to every other, and a hypercube only log2(ranks) of them.
+constexpr std::size_t most_invariant_ranks_in_rank_order = 32;
+
+}  // namespace
 
 std::size_t default_piece_bytes(const Fabric& fabric) {
   constexpr std::size_t kib = 1024;
@@ -29,12 +35,17 @@ Planner::Planner(Fabric fabric, const Settings& settings,
     : fabric_(std::move(fabric)),
       algorithms_(algorithms),
       wanted_(settings.algorithms),
-      deterministic_(settings.deterministic) {}
+      deterministic_(settings.deterministic),
+      batch_invariant_(settings.batch_invariant) {}
 
 bool Planner::allows(const Algorithm& algorithm, Collective collective) const {
   if (!algorithm.serves(collective)) return false;
   if (algorithm.fits != nullptr && !algorithm.fits(fabric_.load(collective, 0))) return false;
-  return algorithm.rank_order || !deterministic_ || !is_reducing(collective);
+  if (deterministic_ && is_reducing(collective)) return algorithm.rank_order;
+  if (!batch_invariant_ || collective != Collective::all_reduce) return true;
+  // All algorithms of one order compute the same expression for every element.
+  return fabric_.order.size() <= most_invariant_ranks_in_rank_order ? algorithm.rank_order
+                                                                    : algorithm.hypercube_order;
 }
 
 const Algorithm* Planner::decide(Collective collective, std::size_t bytes) const {

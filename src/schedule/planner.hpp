@@ -38,6 +38,7 @@ class Planner {
   std::span<const Algorithm* const> algorithms_;
   std::vector<std::string> wanted_;
   bool deterministic_;
+  bool batch_invariant_;
   // By the bit width of the size.
   std::array<std::array<const Algorithm*, 65>, collective_count> chosen_{};
 };

@@ -144,11 +144,13 @@ bool halving_fits(const Load& load) { return load.ranks * sizeof(double) <= load
 
 const Algorithm doubling_algorithm{.name = "doubling",
                                    .collectives = collective_bits({Collective::all_reduce}),
+                                   .hypercube_order = true,
                                    .build = build_doubling,
                                    .work = doubling_work};
 
 const Algorithm halving_algorithm{.name = "halving",
                                   .collectives = collective_bits({Collective::all_reduce}),
+                                  .hypercube_order = true,
                                   .build = build_halving,
                                   .work = halving_work,
                                   .fits = halving_fits};

@@ -81,6 +81,7 @@ std::optional<std::string> SymbolicMemory::check_reduction(Symbol value, int cel
     return "was not reduced in the same order as another rank's";
   }
   results_[cell] = value;
+  if (claim_.expressions != nullptr) claim_.expressions->insert(symbols.spell(value));
   Symbols::Expansion expansion;
   symbols.expand(value, expansion);
   std::vector<Symbol>& terms = expansion.originals;

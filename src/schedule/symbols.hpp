@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <string>
 #include <vector>
 
 namespace ringlet::core {
@@ -51,6 +52,15 @@ class Symbols {
       if (term >= originals_ && &term != reduced.terms.data()) expansion.left_to_right = false;
       expand(term, expansion);
     }
+  }
+
+  // Such as "[(0 1 2) 3]": ranks in the order of their reduction, in square brackets if it rounds.
+  std::string spell(Symbol symbol) const {
+    if (symbol < originals_) return std::to_string(symbol / cells_);
+    const Reduced& reduced = *known_[symbol - originals_];
+    std::string text;
+    for (const Symbol term : reduced.terms) text += (text.empty() ? "" : " ") + spell(term);
+    return reduced.rounded ? "[" + text + "]" : "(" + text + ")";
   }
 
  private:

@@ -2,6 +2,7 @@
 #include <bit>
 #include <cmath>
 #include <random>
+#include <set>
 
 #include "schedule/algorithm.hpp"
 #include "support/job.hpp"
@@ -53,6 +54,34 @@ TEST_CASE("beyond 8 ranks a deterministic sum still runs in rank order and round
                   CHECK(values == expected);
                 }
               });
+}
+
+TEST_CASE("a batch-invariant sum is the same at every position and length") {
+  // Beyond 32 ranks the planner takes the other order.
+  for (const int ranks : {5, 34}) {
+    const Assignments settings{"RINGLET_BATCH_INVARIANT=1", "RINGLET_ALGO=ring",
+                               "RINGLET_PIECE_SIZE=4K"};
+    run_threads(ranks, settings, [&](Communicator& comm) {
+      // The inputs repeat with a period that divides no part or piece.
+      std::vector<float> period(61);
+      for (std::size_t i = 0; i < period.size(); ++i) period[i] = noise(comm.rank(), i) / 3;
+      std::vector<float> sums = period;
+      comm.all_reduce(sums);
+      std::set<std::string> algorithms;
+      for (const std::size_t count : {1, 40000}) {
+        std::vector<float> values(count);
+        std::vector<float> expected(count);
+        for (std::size_t i = 0; i < count; ++i) {
+          values[i] = period[i % period.size()];
+          expected[i] = sums[i % period.size()];
+        }
+        comm.all_reduce(values);
+        CHECK(values == expected);
+        algorithms.insert(ringlet_comm_algorithm(comm.get()));
+      }
+      CHECK_EQ(algorithms.size(), 2);
+    });
+  }
 }
 
 TEST_CASE("an average of large float16 values does not overflow on the way") {

@@ -66,6 +66,27 @@ TEST_CASE("every type is reduced by every operator that it has") {
   }
 }
 
+TEST_CASE("a batch-invariant sum is the same at every position and length on GPUs") {
+  for (const Route& route : {routes[0], routes[5]}) {
+    Assignments settings = route.settings(small);
+    settings.insert(settings.end(), {"RINGLET_BATCH_INVARIANT=1", "RINGLET_ALGO=ring"});
+    run_on_gpus(route.kind, 4, settings, [&](Communicator& comm, Gpu& gpu) {
+      const auto input = [](int rank, std::size_t i) { return 1.0F / (3 + 7 * rank + i % 61); };
+      for (const std::size_t count : {1, 61, 1500, 100000}) {
+        std::vector<float> values(count);
+        std::vector<float> expected(count);
+        for (std::size_t i = 0; i < count; ++i) {
+          values[i] = input(comm.rank(), i);
+          for (int rank = 0; rank < comm.size(); ++rank) expected[i] += input(rank, i);
+        }
+        const std::span memory = gpu.put(values);
+        comm.all_reduce(memory, RINGLET_SUM, {.stream = gpu.stream});
+        CHECK(gpu.get(memory) == expected);
+      }
+    });
+  }
+}
+
 TEST_CASE("every route carries every collective, on ordinary and on registered memory") {
   for (const Route& route : routes) {
     const Shared<std::vector<Drill>> drills([&] {

@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <numeric>
+#include <random>
+#include <set>
 
 #include "base/error.hpp"
+#include "schedule/checker.hpp"
 
 using namespace ringlet::core;
 
@@ -28,6 +31,23 @@ Fabric cluster(int hosts, int per_host) {
 std::string choice(int hosts, int per_host, Collective collective, std::size_t bytes,
                    const Settings& settings = {}) {
   return Planner(cluster(hosts, per_host), settings).choose(collective, bytes).name;
+}
+
+// Every way in which an all_reduce of any size computes any element, by the checker.
+std::set<std::string> sums_of(const Fabric& fabric, const Settings& settings) {
+  Planner planner(fabric, settings);
+  std::set<const Algorithm*> chosen;
+  for (int bits = 0; bits < 48; ++bits)
+    chosen.insert(&planner.choose(Collective::all_reduce, std::size_t{1} << bits));
+  std::set<std::string> expressions;
+  for (const Algorithm* algorithm : chosen) {
+    std::vector<Schedule> schedules(fabric.order.size());
+    for (const int rank : fabric.order)
+      schedules[rank] = algorithm->build(fabric.shape(Collective::all_reduce, rank, 0));
+    const Claim claim{.collective = Collective::all_reduce, .expressions = &expressions};
+    REQUIRE_EQ(find_fault(schedules, claim).value_or(""), "");
+  }
+  return expressions;
 }
 
 }  // namespace
@@ -117,6 +137,34 @@ TEST_CASE("RINGLET_DETERMINISTIC keeps reductions in rank order, whatever RINGLE
   settings.assign("RINGLET_DETERMINISTIC=1");
   CHECK_EQ(choice(4, 8, Collective::all_reduce, large, settings), "direct");
   CHECK_EQ(choice(4, 8, Collective::all_gather, large, settings), "ring");
+}
+
+TEST_CASE("RINGLET_BATCH_INVARIANT gives one expression for every element at every size") {
+  Settings settings;
+  CHECK_GT(sums_of(cluster(5, 1), settings).size(), 1);
+  settings.assign("RINGLET_BATCH_INVARIANT=1");
+  CHECK_EQ(*sums_of(cluster(1, 10), settings).begin(), "[(0 1 2 3 4 5 6 7) 8 9]");
+  for (const auto& [hosts, per_host] :
+       {std::pair{1, 3}, {1, 8}, {5, 1}, {3, 4}, {2, 9}, {11, 3}, {5, 8}}) {
+    for (const char* names : {"RINGLET_ALGO=auto", "RINGLET_ALGO=ring,tree"}) {
+      settings.assign(names);
+      Fabric fabric = cluster(hosts, per_host);
+      std::ranges::shuffle(fabric.order, std::mt19937(hosts));
+      INFO(fabric.hosts(), " hosts of ", fabric.per_host);
+      CHECK_EQ(sums_of(fabric, settings).size(), 1);
+    }
+  }
+}
+
+TEST_CASE("RINGLET_BATCH_INVARIANT scales to many ranks, and leaves other collectives alone") {
+  Settings settings;
+  settings.assign("RINGLET_BATCH_INVARIANT=1");
+  CHECK_EQ(choice(4, 8, Collective::all_reduce, large, settings), "direct");
+  CHECK_EQ(choice(5, 8, Collective::all_reduce, 8, settings), "doubling");
+  CHECK_EQ(choice(5, 8, Collective::all_reduce, large, settings), "halving");
+  CHECK_EQ(choice(4, 8, Collective::reduce_scatter, large, settings), "hierarchical_ring");
+  settings.assign("RINGLET_DETERMINISTIC=1");
+  CHECK_EQ(choice(5, 8, Collective::all_reduce, large, settings), "direct");
 }
 
 TEST_CASE("an unknown algorithm is refused with the nearest name") {
