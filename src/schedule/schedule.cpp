@@ -3,7 +3,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "ringlet/ringlet.h"
+
 namespace ringlet::core {
+
+static_assert(RINGLET_MAX_RANKS <= INT16_MAX,
+              "Port, Slice and Cut count ranks and parts in 16 bits");
 
 Shape::Shape(Collective collective, int rank, int root, std::span<const int> order,
              std::span<const int> host_starts)

@@ -28,7 +28,9 @@ inline Cut cut_of(const Call& call, const Schedule& schedule, std::size_t piece_
       for (const Block& block : buffer->uneven) longest = std::max(longest, block.count);
     }
   } else if (cut.parts > 1) {
-    const std::uint32_t largest_part = cut.run / schedule.widest;
+    // The widest slice must fit a frame. A piece has all the parts, so it may be many frames long.
+    const std::uint32_t largest_part =
+        std::min(cut.run / schedule.widest, Cut::longest_run / cut.parts);
     if (largest_part < cut.granule) cut.granule = 1;
     cut.run = (largest_part & ~(cut.granule - 1)) * cut.parts;
   }
