@@ -200,11 +200,11 @@ int ringlet_comm_host_index(ringlet_comm_t comm, int rank) {
 
 const char* ringlet_comm_host_name(ringlet_comm_t comm, int rank) {
   if (!has_rank(comm, rank)) return nullptr;
-  return comm->communicator->control().exchange.roster.peers[rank].host_name.c_str();
+  return comm->communicator->roster.peers[rank].host_name.c_str();
 }
 
 const char* ringlet_comm_transport(ringlet_comm_t comm, int peer) {
-  return has_rank(comm, peer) ? comm->communicator->control().broker.transport_to(peer) : nullptr;
+  return has_rank(comm, peer) ? comm->communicator->control().links().transport_to(peer) : nullptr;
 }
 
 const char* ringlet_comm_gpu_transport(ringlet_comm_t comm, int peer) {

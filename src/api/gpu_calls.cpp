@@ -7,8 +7,8 @@ namespace {
 
 // Two kernels that wait for each other cannot be in one stream.
 void check_streams(const GpuBatch& first, const GpuBatch& second) {
-  const Roster& one = first.deferred[0]->communicator->control().exchange.roster;
-  const Roster& other = second.deferred[0]->communicator->control().exchange.roster;
+  const Roster& one = first.deferred[0]->communicator->roster;
+  const Roster& other = second.deferred[0]->communicator->roster;
   if (&first.rank->device != &second.rank->device || !(one.secret == other.secret) ||
       one.size() == 1)
     return;

@@ -37,7 +37,7 @@ Task<> ConnectionBroker::dial(int peer, Topic topic) {
     reason = current_error().what();
   }
   co_await exchange_.reactor.sleep(after(notice_seconds));
-  exchange_.fail_unreachable(peer, reason);
+  exchange_.errors.fail_unreachable(peer, reason);
 }
 
 void ConnectionBroker::park(Connection connection, int peer, Topic topic) {

@@ -13,48 +13,48 @@ constexpr double greeting_seconds = 60;
 
 }  // namespace
 
-Control::Control(Roster roster, Presence presence, std::string name,
-                 std::vector<const Transport*> transports, const LinkTerms& terms,
-                 Deadline deadline)
-    : exchange(std::move(roster), std::move(name)),
-      broker(exchange, std::move(transports), terms),
-      inquiry(exchange, recorder),
-      connection_broker(exchange),
-      regroup(exchange, inquiry),
+Control::Control(const Roster& roster, ErrorState& errors, const CallSequence& calls,
+                 Presence presence, std::vector<const Transport*> transports,
+                 const LinkTerms& terms, Deadline deadline)
+    : exchange_(roster, errors),
+      links_(exchange_, std::move(transports), terms),
+      inquiry_(exchange_, calls),
+      connections_(exchange_),
+      regroup_(exchange_, inquiry_),
       presence_(std::move(presence)),
       peer_timeout_(terms.settings->peer_timeout) {
-  if (exchange.roster.size() > 1) {
-    exchange.reactor.spawn(accept_all(presence_.tcp));
-    exchange.reactor.spawn(accept_all(presence_.local));
-    exchange.reactor.spawn(serve_status(exchange, inquiry, recorder));
-    exchange.reactor.finish(call_neighbours(deadline));
+  if (exchange_.roster.size() > 1) {
+    exchange_.reactor.spawn(accept_all(presence_.tcp));
+    exchange_.reactor.spawn(accept_all(presence_.local));
+    exchange_.reactor.spawn(serve_status(exchange_, inquiry_, calls));
+    exchange_.reactor.finish(call_neighbours(deadline));
   }
   thread_ = start_thread("ringlet-control", [this] { serve(); });
 }
 
 Control::~Control() {
-  exchange.reactor.stop();
+  exchange_.reactor.stop();
   thread_.join();
-  exchange.reactor.cancel_all();
+  exchange_.reactor.cancel_all();
 }
 
 void Control::serve() {
   try {
-    exchange.reactor.run();
+    exchange_.reactor.run();
   } catch (...) {
-    exchange.fail_here(current_error());
+    exchange_.errors.fail_here(current_error());
   }
 }
 
 Task<> Control::accept_all(const Descriptor& listener) {
-  const Identity self{exchange.roster.secret, exchange.roster.rank};
+  const Identity self{exchange_.roster.secret, exchange_.roster.rank};
   const std::function<Task<>(Connection)> admit = [this](Connection caller) {
     return dispatch(std::move(caller));
   };
   try {
-    co_await accept_connections(exchange.reactor, listener, self, admit);
+    co_await accept_connections(exchange_.reactor, listener, self, admit);
   } catch (...) {
-    exchange.fail_here(current_error());
+    exchange_.errors.fail_here(current_error());
   }
 }
 
@@ -63,23 +63,23 @@ Task<> Control::dispatch(Connection connection) {
       co_await connection.receive(after(greeting_seconds), 2 * Connection::small_message);
   Reader request(bytes);
   const auto purpose = request.get<Purpose>();
-  const int peer = request.get_between(0, exchange.roster.size() - 1);
+  const int peer = request.get_between(0, exchange_.roster.size() - 1);
   if (purpose == Purpose::mesh) {
     connection.send_now("");
-    co_await exchange.join_mesh(std::move(connection), peer, peer_timeout_);
+    co_await exchange_.join_mesh(std::move(connection), peer, peer_timeout_);
   } else if (purpose == Purpose::link) {
-    co_await broker.answer(std::move(connection), peer, request);
+    co_await links_.answer(std::move(connection), peer, request);
   } else if (purpose == Purpose::inquiry) {
-    co_await inquiry.answer(std::move(connection), request);
+    co_await inquiry_.answer(std::move(connection), request);
   } else if (purpose == Purpose::handshake) {
-    connection_broker.answer(std::move(connection), peer, request);
+    connections_.answer(std::move(connection), peer, request);
   } else if (purpose == Purpose::regroup) {
-    co_await regroup.answer(std::move(connection), peer, request);
+    co_await regroup_.answer(std::move(connection), peer, request);
   }
 }
 
 Task<> Control::call_neighbours(Deadline deadline) {
-  const Roster& roster = exchange.roster;
+  const Roster& roster = exchange_.roster;
   std::list<Task<>> calls;
   for (int distance = 1; distance < roster.size(); distance *= 2) {
     calls.push_back(call_neighbour((roster.rank + distance) % roster.size(), deadline));
@@ -88,16 +88,16 @@ Task<> Control::call_neighbours(Deadline deadline) {
 }
 
 Task<> Control::call_neighbour(int peer, Deadline deadline) {
-  const bool local = exchange.roster.shares_host(peer);
+  const bool local = exchange_.roster.shares_host(peer);
   const std::string nothing;
   try {
-    Connection connection = co_await exchange.call(peer, local, Purpose::mesh, nothing, deadline);
+    Connection connection = co_await exchange_.call(peer, local, Purpose::mesh, nothing, deadline);
     // Until it has answered, it might leave without a goodbye on this connection.
     co_await connection.receive(deadline);
-    exchange.reactor.spawn(exchange.join_mesh(std::move(connection), peer, peer_timeout_));
+    exchange_.reactor.spawn(exchange_.join_mesh(std::move(connection), peer, peer_timeout_));
   } catch (const Error& error) {
     // It may have had nothing to do, and left. A call that needs it will say so.
-    log(RINGLET_LOG_INFO, "rank {} has no control connection to rank {}: {}", exchange.roster.rank,
+    log(RINGLET_LOG_INFO, "rank {} has no control connection to rank {}: {}", exchange_.roster.rank,
         peer, error.what());
   }
 }

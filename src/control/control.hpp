@@ -13,16 +13,20 @@ namespace ringlet::core {
 class Control {
  public:
   // Returns once this rank's part of the mesh is up.
-  Control(Roster roster, Presence presence, std::string name,
+  Control(const Roster& roster, ErrorState& errors, const CallSequence& calls, Presence presence,
           std::vector<const Transport*> transports, const LinkTerms& terms, Deadline deadline);
   ~Control();
 
-  Exchange exchange;
-  Recorder recorder;
-  LinkBroker broker;
-  Inquiry inquiry;
-  ConnectionBroker connection_broker;
-  Regroup regroup;
+  LinkBroker& links() { return links_; }
+  ConnectionBroker& connections() { return connections_; }
+  // For the Watchdog.
+  Inquiry& inquiry() { return inquiry_; }
+  // It rings at a new link, a failure or a death, to wake whoever drives the communicator.
+  const Doorbell& doorbell() const { return exchange_.doorbell; }
+  // Blocks, and works after a failure too. `excluded` is sorted.
+  Roster shrink(const std::vector<int>& excluded, const PeerInfo& info, Deadline deadline) {
+    return regroup_.shrink(excluded, info, deadline);
+  }
 
  private:
   void serve();
@@ -31,6 +35,11 @@ class Control {
   Task<> call_neighbours(Deadline deadline);
   Task<> call_neighbour(int peer, Deadline deadline);
 
+  Exchange exchange_;
+  LinkBroker links_;
+  Inquiry inquiry_;
+  ConnectionBroker connections_;
+  Regroup regroup_;
   Presence presence_;
   double peer_timeout_;
   std::thread thread_;

@@ -11,58 +11,13 @@ constexpr double sign_of_life_seconds = 0.5;
 
 }  // namespace
 
-Error Exchange::named(const Error& error) const {
-  return name_.empty()
-             ? error
-             : error.reworded(fmt::format("communicator {}: {}", quote(name_), error.what()));
+Exchange::Exchange(const Roster& members, ErrorState& error_state)
+    : roster(members), errors(error_state) {
+  errors.connect([this](const Notice& notice) { mesh_.spread(notice); },
+                 [this] { doorbell.ring(); });
 }
 
-void Exchange::fail(const Error& error) { stick(named(error)); }
-
-void Exchange::fail_if_mourning() {
-  if (mourns()) stick(*death_);
-}
-
-void Exchange::mourn(const Error& death) {
-  if (mourns()) return;
-  death_ = death;
-  mourns_.store(true, std::memory_order_release);
-  mesh_.spread({Notice::Kind::death, death});
-  doorbell.ring();
-}
-
-void Exchange::fail_here(const Error& error) {
-  fail({error.code(),
-        fmt::format("{} failed: {}", roster.describe(roster.rank), error.what()),
-        {roster.rank}});
-}
-
-void Exchange::fail_unreachable(int peer, std::string_view reasons) {
-  fail_if_mourning();
-  fail({RINGLET_ERROR_PEER,
-        fmt::format("{} is gone, or cannot be reached from rank {}: {}", roster.describe(peer),
-                    roster.rank, reasons),
-        {peer}});
-}
-
-void Exchange::set_alarm(std::function<void()> alarm) {
-  const std::lock_guard lock(mutex_);
-  alarm_ = std::move(alarm);
-  if (error_) alarm_();
-}
-
-void Exchange::stick(const Error& error) {
-  {
-    const std::lock_guard lock(mutex_);
-    if (error_) return;
-    error_ = error;
-    mesh_.spread({Notice::Kind::failure, error});
-    failed_.store(true, std::memory_order_release);
-    if (alarm_) alarm_();
-  }
-  doorbell.ring();
-  log(RINGLET_LOG_INFO, "rank {} fails its calls: {}", roster.rank, error.what());
-}
+Exchange::~Exchange() { errors.connect(nullptr, nullptr); }
 
 Task<Connection> Exchange::call(int peer, bool local, Purpose purpose, std::string details,
                                 Deadline deadline) {
@@ -95,8 +50,7 @@ Task<bool> Exchange::answers(int peer) {
 Task<> Exchange::join_mesh(Connection connection, int peer, double peer_timeout) {
   if (!roster.shares_host(peer)) fail_after_silence(connection.socket(), peer_timeout);
   const std::function<void(const Notice&)> heard = [this](const Notice& notice) {
-    if (notice.kind == Notice::Kind::failure) stick(notice.error);
-    if (notice.kind == Notice::Kind::death) mourn(notice.error);
+    errors.hear(notice);
   };
   const std::optional<std::string> loss =
       co_await mesh_.listen(std::move(connection), roster.size(), heard);
@@ -108,8 +62,8 @@ Task<> Exchange::join_mesh(Connection connection, int peer, double peer_timeout)
     fate = alive ? fmt::format("is alive, but its connection to rank {} was cut", roster.rank)
                  : "died";
   }
-  mourn(named({RINGLET_ERROR_PEER, fmt::format("{} {}", roster.describe(peer), fate),
-               std::vector(1, peer)}));
+  errors.note_death({RINGLET_ERROR_PEER, fmt::format("{} {}", roster.describe(peer), fate),
+                     std::vector(1, peer)});
 }
 
 }  // namespace ringlet::core

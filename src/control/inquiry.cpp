@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "control/link_broker.hpp"
 
 namespace ringlet::core {
 namespace {
@@ -22,8 +21,8 @@ bool proves_presence(const Signature& signature, int rank, int peer) {
 
 // A silent rank cannot be asked, and the hot path keeps no note of frames. But collective calls
 // complete in order, so those before `pending` show how far the peer came at least.
-std::string last_known_call(const Recorder& recorder, std::uint32_t pending, int rank, int peer) {
-  for (std::uint32_t call = pending - 1; const auto record = recorder.find(call); --call) {
+std::string last_known_call(const CallSequence& calls, std::uint32_t pending, int rank, int peer) {
+  for (std::uint32_t call = pending - 1; const auto record = calls.find(call); --call) {
     if (proves_presence(record->signature, rank, peer))
       return fmt::format("; its last known call was #{}, {}", call, record->text);
   }
@@ -64,18 +63,29 @@ void Inquiry::lose_if_gone(const Stall& stall, std::function<bool()> still_neede
   });
 }
 
+void Inquiry::repeat(double seconds, std::function<void()> check) {
+  exchange_.reactor.post([=, this] { exchange_.reactor.spawn(run_repeated(seconds, check)); });
+}
+
+Task<> Inquiry::run_repeated(double seconds, std::function<void()> check) {
+  while (!exchange_.errors.failed()) {
+    check();
+    co_await exchange_.reactor.sleep(after(seconds));
+  }
+}
+
 Task<> Inquiry::answer(Connection connection, Reader request) {
-  const std::uint32_t latest = recorder_.latest();
-  const Recorder::Record asked =
-      recorder_.find(request.get<std::uint32_t>()).value_or(Recorder::Record());
+  const std::uint32_t latest = calls_.latest();
+  const CallSequence::Record asked =
+      calls_.find(request.get<std::uint32_t>()).value_or(CallSequence::Record());
   Writer reply;
-  reply.put(latest).put_text(recorder_.find(latest).value_or(Recorder::Record()).text);
-  reply.put(recorder_.awaited())
-      .put_text(recorder_.activity())
+  reply.put(latest).put_text(calls_.find(latest).value_or(CallSequence::Record()).text);
+  reply.put(calls_.awaited())
+      .put_text(calls_.activity())
       .put_text(asked.text)
-      .put_list(recorder_.recent());
+      .put_list(calls_.recent());
   // After `awaited`, which a failure clears.
-  reply.put<std::uint8_t>(exchange_.failed() ? 1 : 0);
+  reply.put<std::uint8_t>(exchange_.errors.failed() ? 1 : 0);
   co_await connection.send(reply.bytes(), after(answer_seconds));
 }
 
@@ -91,7 +101,7 @@ Task<Inquiry::Status> Inquiry::ask(int peer, std::uint32_t call) {
     Reader reply(bytes);
     status.latest = reply.get<std::uint32_t>();
     status.latest_text = reply.get_text();
-    status.awaited = reply.get_between(Recorder::nobody, exchange_.roster.size() - 1);
+    status.awaited = reply.get_between(CallSequence::nobody, exchange_.roster.size() - 1);
     status.activity = reply.get_text();
     status.asked_text = reply.get_text();
     status.recent = reply.get_list<Signature>();
@@ -115,14 +125,14 @@ Task<Inquiry::Status> Inquiry::ask_witness(int peer, std::uint32_t call) {
 
 Task<> Inquiry::check_agreement(int peer, std::vector<Signature> theirs) {
   const auto differs = std::ranges::find_if(theirs, [&](const Signature& signature) {
-    return recorder_.signature_of(signature.call).value_or(signature) != signature;
+    return calls_.signature_of(signature.call).value_or(signature) != signature;
   });
   if (differs == theirs.end()) co_return;
-  const std::string own = recorder_.find(differs->call).value_or(Recorder::Record()).text;
+  const std::string own = calls_.find(differs->call).value_or(CallSequence::Record()).text;
   // Only the peer knows its label.
   const Status status = co_await ask_witness(peer, differs->call);
   const std::string text = status.asked_text.empty() ? describe(*differs, "") : status.asked_text;
-  exchange_.fail(disagreement(differs->call, exchange_.roster.rank, own, peer, text));
+  exchange_.errors.fail(disagreement(differs->call, exchange_.roster.rank, own, peer, text));
 }
 
 Task<> Inquiry::run_comparison(Stall stall) {
@@ -133,7 +143,7 @@ Task<> Inquiry::run_comparison(Stall stall) {
 Task<> Inquiry::run_dispute(int peer, Error error) {
   const Status status = co_await ask_witness(peer, 0);
   co_await check_agreement(peer, status.recent);
-  exchange_.fail(error);
+  exchange_.errors.fail(error);
 }
 
 Task<bool> Inquiry::is_gone(int peer) {
@@ -143,7 +153,7 @@ Task<bool> Inquiry::is_gone(int peer) {
 
 Task<std::string> Inquiry::find_culprit(Stall stall, std::vector<int>& at_fault) {
   const Roster& roster = exchange_.roster;
-  if (stall.peer == Recorder::nobody) co_return "no rank sent a matching message";
+  if (stall.peer == CallSequence::nobody) co_return "no rank sent a matching message";
   at_fault.assign(1, roster.rank);
   if (stall.peer == roster.rank) co_return "this rank itself made no matching call";
   std::vector<int> chain(1, roster.rank);
@@ -156,7 +166,7 @@ Task<std::string> Inquiry::find_culprit(Stall stall, std::vector<int>& at_fault)
       const std::string undone =
           stall.call == 0 ? "" : fmt::format("; it has not done its part of call #{}", stall.call);
       const std::string known = last_known_call(
-          recorder_, stall.call == 0 ? recorder_.latest() : stall.call, roster.rank, peer);
+          calls_, stall.call == 0 ? calls_.latest() : stall.call, roster.rank, peer);
       co_return fmt::format("{} is stopped, gone or cut off ({}){}{}", who, status.silence, undone,
                             known);
     }
@@ -164,7 +174,7 @@ Task<std::string> Inquiry::find_culprit(Stall stall, std::vector<int>& at_fault)
                                  ? "it has made no collective call"
                                  : fmt::format("its last collective call was #{}, {}",
                                                status.latest, status.latest_text);
-    if (status.awaited == Recorder::nobody) {
+    if (status.awaited == CallSequence::nobody) {
       const bool made =
           stall.call != 0 && static_cast<std::int32_t>(status.latest - stall.call) >= 0;
       co_return fmt::format("{} {}; {}", who, made ? "is slow" : "has made no matching call", last);
@@ -184,10 +194,10 @@ Task<std::string> Inquiry::find_culprit(Stall stall, std::vector<int>& at_fault)
 Task<> Inquiry::run_timeout(Stall stall, double seconds) {
   std::vector<int> at_fault;
   const std::string culprit = co_await find_culprit(stall, at_fault);
-  exchange_.fail(Error(RINGLET_ERROR_TIMEOUT,
-                       fmt::format("{} timed out on rank {} after {:g} s: {}", stall.what,
-                                   exchange_.roster.rank, seconds, culprit),
-                       at_fault));
+  exchange_.errors.fail(Error(RINGLET_ERROR_TIMEOUT,
+                              fmt::format("{} timed out on rank {} after {:g} s: {}", stall.what,
+                                          exchange_.roster.rank, seconds, culprit),
+                              at_fault));
 }
 
 Task<> Inquiry::run_check(Stall stall, std::function<bool()> still_needed) {
@@ -200,9 +210,9 @@ Task<> Inquiry::run_check(Stall stall, std::function<bool()> still_needed) {
 Task<> Inquiry::run_loss(Stall stall, std::function<bool()> still_needed) {
   co_await exchange_.reactor.sleep(after(notice_seconds));
   if (!still_needed()) co_return;
-  exchange_.fail_if_mourning();
+  exchange_.errors.fail_if_any_died();
   const Roster& roster = exchange_.roster;
-  exchange_.fail(
+  exchange_.errors.fail(
       Error(RINGLET_ERROR_PEER,
             fmt::format(
                 "{} cannot complete on rank {}: {} has died, exited or destroyed its communicator",

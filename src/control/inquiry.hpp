@@ -2,21 +2,20 @@
 // with the answer. Ranks that disagree may pick plans that never meet, so only asking can show it.
 #pragma once
 
+#include "control/call_sequence.hpp"
 #include "control/exchange.hpp"
-#include "control/recorder.hpp"
 
 namespace ringlet::core {
 
 struct Stall {
   std::string what;        // such as "call #4, all_reduce(float32[8], sum)"
   std::uint32_t call = 0;  // 0 for a point-to-point call
-  int peer = Recorder::nobody;
+  int peer = CallSequence::nobody;
 };
 
 class Inquiry {
  public:
-  Inquiry(Exchange& exchange, const Recorder& recorder)
-      : exchange_(exchange), recorder_(recorder) {}
+  Inquiry(Exchange& exchange, const CallSequence& calls) : exchange_(exchange), calls_(calls) {}
 
   // ---- From any thread. Each returns at once. ----
 
@@ -32,6 +31,9 @@ class Inquiry {
   // That is asked at both times, on the reactor's thread.
   void lose_if_gone(const Stall& stall, std::function<bool()> still_needed);
 
+  // Calls `check` on the control thread every so often, until the communicator fails or ends.
+  void repeat(double seconds, std::function<void()> check);
+
   // ---- On the reactor's thread ----
 
   struct Status {
@@ -40,7 +42,7 @@ class Inquiry {
     bool failed = false;
     std::uint32_t latest = 0;
     std::string latest_text;
-    int awaited = Recorder::nobody;
+    int awaited = CallSequence::nobody;
     std::string activity;
     std::string asked_text;
     std::vector<Signature> recent;
@@ -52,6 +54,7 @@ class Inquiry {
 
  private:
   Task<Status> ask_witness(int peer, std::uint32_t call);
+  Task<> run_repeated(double seconds, std::function<void()> check);
   Task<> run_comparison(Stall stall);
   Task<> run_dispute(int peer, Error error);
   Task<> run_timeout(Stall stall, double seconds);
@@ -61,7 +64,7 @@ class Inquiry {
   Task<> check_agreement(int peer, std::vector<Signature> theirs);
 
   Exchange& exchange_;
-  const Recorder& recorder_;
+  const CallSequence& calls_;
 };
 
 // The error for two ranks that made one call differently.

@@ -49,7 +49,7 @@ const char* LinkBroker::transport_to(int peer, std::optional<int> channel) const
 // Nothing here has a deadline of its own. The call that waits for the link has one.
 Task<> LinkBroker::obtain(LinkKey key) {
   State& state = states_[key];
-  while (!state.made && !exchange_.failed()) {
+  while (!state.made && !exchange_.errors.failed()) {
     std::string reasons;
     if (state.answering == 0) {
       state.dialing = true;
@@ -59,7 +59,7 @@ Task<> LinkBroker::obtain(LinkKey key) {
     co_await exchange_.reactor.sleep(after(reasons.empty() ? retry_seconds : notice_seconds));
     // The peer may have made the link from its end, used it and left.
     if (reasons.empty() || state.made || state.answering > 0) continue;
-    exchange_.fail_unreachable(key.peer, reasons);
+    exchange_.errors.fail_unreachable(key.peer, reasons);
   }
 }
 

@@ -18,9 +18,6 @@ constexpr int lane_channel(int lane) { return 1 + lane; }
 inline constexpr int max_proxy_channels = 128;
 constexpr int proxy_channel(int wire) { return channel_count + wire; }
 
-// A rank that is gone may have said why. Its notice gets this long to arrive, before it is blamed.
-inline constexpr double notice_seconds = 0.2;
-
 struct LinkKey {
   int peer;
   int channel;

@@ -10,10 +10,6 @@
 namespace ringlet::core {
 namespace {
 
-// All that is ever spread must fit a socket's buffer.
-constexpr std::size_t longest_message = 3000;
-constexpr std::size_t most_ranks = 256;
-
 Notice goodbye() { return {Notice::Kind::goodbye, Error(RINGLET_ERROR_PEER, "")}; }
 
 // Never destroyed. A forked child starts its own, since the lock may have been held.
@@ -37,27 +33,6 @@ void say_all_goodbyes() {
 }
 
 }  // namespace
-
-std::string Notice::encode() const {
-  std::vector<int> ranks = error.ranks();
-  ranks.resize(std::min(ranks.size(), most_ranks));
-  return Writer()
-      .put(kind)
-      .put<std::int32_t>(error.code())
-      .put_text(std::string_view(error.what()).substr(0, longest_message))
-      .put_list(ranks)
-      .bytes();
-}
-
-Notice Notice::decode(std::string_view bytes, int ranks) {
-  Reader reader(bytes);
-  const auto kind = static_cast<Kind>(reader.get_between(0, static_cast<int>(Kind::goodbye)));
-  const auto code = static_cast<ringlet_result_t>(reader.get_between(1, RINGLET_ERROR_INTERNAL));
-  const std::string message = reader.get_text();
-  const std::vector<int> at_fault = reader.get_list<int>();
-  for (const int rank : at_fault) Reader::require(rank >= 0 && rank < ranks);
-  return {kind, Error(code, message, at_fault)};
-}
 
 Mesh::Mesh() {
   [[maybe_unused]] static const int hooked = std::atexit(say_all_goodbyes);

@@ -5,22 +5,10 @@
 #include <mutex>
 #include <optional>
 
-#include "base/error.hpp"
+#include "control/notice.hpp"
 #include "net/connection.hpp"
 
 namespace ringlet::core {
-
-struct Notice {
-  // A failure fails every call. A death fails only those that wait: the rank may have done its part
-  // and left by _exit, which says no goodbye.
-  enum class Kind : std::int32_t { failure, death, goodbye };
-
-  Kind kind;
-  Error error;
-
-  std::string encode() const;
-  static Notice decode(std::string_view bytes, int ranks);
-};
 
 class Mesh {
  public:

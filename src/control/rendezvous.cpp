@@ -7,7 +7,7 @@
 
 #include "base/text.hpp"
 #include "base/thread.hpp"
-#include "control/mesh.hpp"
+#include "control/notice.hpp"
 #include "net/acceptor.hpp"
 #include "net/wire.hpp"
 

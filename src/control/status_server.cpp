@@ -20,12 +20,13 @@ std::string line_for(const Inquiry::Status& status) {
                      status.latest_text);
 }
 
-Task<std::string> compose(Exchange& exchange, Inquiry& inquiry, const Recorder& recorder) {
+Task<std::string> compose(Exchange& exchange, Inquiry& inquiry, const CallSequence& calls) {
   const Roster& roster = exchange.roster;
-  std::string text =
-      fmt::format("communicator {}of {} ranks\n",
-                  exchange.name().empty() ? "" : quote(exchange.name()) + " ", roster.size());
-  if (exchange.failed()) text += fmt::format("  has failed: {}\n", exchange.error().what());
+  std::string text = fmt::format(
+      "communicator {}of {} ranks\n",
+      exchange.errors.name().empty() ? "" : quote(exchange.errors.name()) + " ", roster.size());
+  if (exchange.errors.failed())
+    text += fmt::format("  has failed: {}\n", exchange.errors.error().what());
   for (int first = 0; first < roster.size(); first += ranks_asked_at_once) {
     std::list<Task<Inquiry::Status>> questions;
     for (int rank = first; rank < std::min(first + ranks_asked_at_once, roster.size()); ++rank)
@@ -36,10 +37,10 @@ Task<std::string> compose(Exchange& exchange, Inquiry& inquiry, const Recorder& 
       text += fmt::format("  {} {}\n", roster.describe(rank++), line_for(status));
     }
   }
-  const std::uint32_t latest = recorder.latest();
+  const std::uint32_t latest = calls.latest();
   if (latest != 0) text += fmt::format("  rank {}'s last collective calls:\n", roster.rank);
   for (std::uint32_t age = calls_shown; age-- > 0;) {
-    if (const auto record = recorder.find(latest - age))
+    if (const auto record = calls.find(latest - age))
       text += fmt::format("    #{} {}\n", latest - age, record->text);
   }
   co_return text;
@@ -56,14 +57,14 @@ bool is_own_user(const Descriptor& socket) {
 
 std::string status_socket_prefix(int pid) { return fmt::format("ringlet-status-{}-", pid); }
 
-Task<> serve_status(Exchange& exchange, Inquiry& inquiry, const Recorder& recorder) {
+Task<> serve_status(Exchange& exchange, Inquiry& inquiry, const CallSequence& calls) {
   const auto unique = std::bit_cast<std::array<std::uint64_t, 4>>(Secret::random());
   const Descriptor listener =
       listen_local(fmt::format("{}{:016x}", status_socket_prefix(getpid()), unique[0]));
   while (true) {
     const Descriptor socket = co_await accept_next(exchange.reactor, listener);
     if (!is_own_user(socket)) continue;
-    const std::string text = co_await compose(exchange, inquiry, recorder);
+    const std::string text = co_await compose(exchange, inquiry, calls);
     const Deadline deadline = after(reader_seconds);
     for (std::string_view rest = text; !rest.empty() && Clock::now() < deadline;) {
       const ssize_t count = send(socket.get(), rest.data(), rest.size(), MSG_NOSIGNAL);

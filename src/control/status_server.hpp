@@ -9,6 +9,6 @@ namespace ringlet::core {
 std::string status_socket_prefix(int pid);
 
 // Ends only by throwing.
-Task<> serve_status(Exchange& exchange, Inquiry& inquiry, const Recorder& recorder);
+Task<> serve_status(Exchange& exchange, Inquiry& inquiry, const CallSequence& calls);
 
 }  // namespace ringlet::core

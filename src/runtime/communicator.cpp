@@ -29,12 +29,15 @@ void Configuration::load() {
   settings.tuning_digest = tuning ? hash_text(tuning->text()) : 0;
 }
 
-Communicator::Communicator(Configuration given, Roster roster, Presence presence, Deadline deadline)
+Communicator::Communicator(Configuration given, Roster members, Presence presence,
+                           Deadline deadline)
     : configuration(std::move(given)),
+      roster(std::move(members)),
       layout(layout_of(roster)),
       rank(roster.rank),
       size(roster.size()),
       gpus(find_gpus()),
+      errors(roster, configuration.name),
       crowded_(layout.crowding[layout.host_of[rank]] > 1) {
   roster.require_agreement();
   const Settings& settings = configuration.settings;
@@ -49,10 +52,11 @@ Communicator::Communicator(Configuration given, Roster roster, Presence presence
       .rail = static_cast<int>(std::find(first, fabric.order.end(), rank) - first),
       .settings = &settings,
       .numa_node = roster.peers[rank].placement.numa_node};
-  control_.emplace(std::move(roster), std::move(presence), configuration.name,
-                   std::move(transports), terms, deadline);
-  engine_.emplace(*control_, Planner(std::move(fabric), settings),
-                  choose_host_kernels(settings.simd));
+  control_.emplace(roster, errors, calls_, std::move(presence), std::move(transports), terms,
+                   deadline);
+  watchdog_.emplace(roster, errors, calls_, control_->inquiry());
+  engine_.emplace(services(), control_->links(), control_->doorbell(),
+                  Planner(std::move(fabric), settings), choose_host_kernels(settings.simd));
   if (!settings.trace.empty()) engine_->trace.emplace(settings.trace, rank, configuration.name);
 }
 
@@ -72,9 +76,9 @@ GpuRank& Communicator::gpu_rank(int device) {
 void Communicator::abort(const char* reason) {
   const std::lock_guard lock(parts_mutex_);
   if (!control_) return;
-  std::string message = control_->exchange.roster.describe(rank) + " aborted";
+  std::string message = roster.describe(rank) + " aborted";
   if (reason != nullptr && *reason != '\0') message += fmt::format(": {}", reason);
-  control_->exchange.fail({RINGLET_ERROR_ABORTED, message, {rank}});
+  errors.fail({RINGLET_ERROR_ABORTED, message, {rank}});
 }
 
 std::optional<Error> Communicator::failure(bool counting_deaths) {
@@ -84,9 +88,8 @@ std::optional<Error> Communicator::failure(bool counting_deaths) {
     sleep_on({}, after(0.001));
     lock.lock();
   }
-  if (!control_) return last_failure_;
-  if (counting_deaths) control_->exchange.fail_if_mourning();
-  return control_->exchange.failed() ? std::optional(control_->exchange.error()) : std::nullopt;
+  if (control_ && counting_deaths) errors.fail_if_any_died();
+  return errors.failed() ? std::optional(errors.error()) : std::nullopt;
 }
 
 void Communicator::note(const Call& call) {
@@ -146,7 +149,7 @@ void Communicator::submit(OperationQueue operations, bool caller_waits) {
     if (closed_) return;
     operations.move_to(submission_queue_);
     state_ |= submitted;
-    if (asleep_.load()) control_->exchange.doorbell.ring();
+    if (asleep_.load()) control_->doorbell().ring();
   }
   if (!caller_waits && !has(progress_lock)) offer_to_progress_thread(shared_from_this());
 }
@@ -184,9 +187,8 @@ void Communicator::close() {
   drive_until([&] { return idle(); }, never, Patience(crowded_));
   // The progress lock is never given back.
   if (GpuRank* gpu = gpu_rank()) gpu->close();
-  std::optional<Error> error = failure();
+  failure();  // takes in a kernel's last fault
   const std::lock_guard lock(parts_mutex_);
-  last_failure_ = std::move(error);
   engine_.reset();
   control_.reset();
 }
@@ -232,7 +234,7 @@ void Communicator::sleep(std::span<Communicator* const> driven, const Doorbell* 
   try {
     if (stuck) sleep_on(descriptors, deadline);
   } catch (const Error& error) {
-    for (Communicator* communicator : driven) communicator->control_->exchange.fail_here(error);
+    for (Communicator* communicator : driven) communicator->errors.fail_here(error);
   }
   for (Communicator* communicator : driven) {
     communicator->asleep_.store(false, std::memory_order_relaxed);

@@ -9,6 +9,7 @@
 #include <condition_variable>
 
 #include "base/fork.hpp"
+#include "control/control.hpp"
 #include "runtime/common/patience.hpp"
 #include "runtime/host/engine.hpp"
 #include "runtime/setup/tuning.hpp"
@@ -29,20 +30,23 @@ struct Configuration {
 
 class Communicator : public std::enable_shared_from_this<Communicator> {
  public:
-  Communicator(Configuration configuration, Roster roster, Presence presence, Deadline deadline);
+  Communicator(Configuration configuration, Roster members, Presence presence, Deadline deadline);
   ~Communicator();
 
   const Configuration configuration;
+  const Roster roster;
   const Layout layout;
   const int rank;
   const int size;
   Gpus* const gpus;  // null if this process can use none
+  ErrorState errors;
 
   // Between hosts.
   const LinkCost& network() const { return network_; }
 
   // Only until close.
   Control& control() { return *control_; }
+  Services services() { return {roster, errors, calls_, *watchdog_}; }
   const char* algorithm() const { return engine_->algorithm(); }
   void note_algorithm(const char* name) { engine_->note_algorithm(name); }
   // Gives a call on GPU memory its number, without waiting for earlier calls.
@@ -96,9 +100,10 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   std::mutex parts_mutex_;  // for making gpu_rank_, and for ending control_
   std::unique_ptr<GpuRank> gpu_rank_;
   std::atomic<GpuRank*> made_gpu_rank_{nullptr};
-  std::optional<Error> last_failure_;
   std::size_t piece_bytes_ = 0;
   LinkCost network_;
+  CallSequence calls_;
+  std::optional<Watchdog> watchdog_;
   std::optional<Control> control_;
   std::optional<Engine> engine_;
   bool crowded_;

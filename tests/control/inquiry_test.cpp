@@ -12,7 +12,7 @@ namespace {
 
 // Rank 0 of two. All runs on one reactor, so the order of its timers decides, and not the load.
 struct Abandoned {
-  static Roster roster() {
+  static Roster make_roster() {
     std::vector<PeerInfo> peers(2);
     peers[1].local_name = fmt::format("ringlet-test-inquiry-{}", getpid());
     return {0, peers, {}};
@@ -20,32 +20,36 @@ struct Abandoned {
 
   Task<> hear_notice() {
     co_await exchange.reactor.sleep(after(notice_seconds / 2));
-    exchange.fail({RINGLET_ERROR_MISMATCH, "the peer's account"});
+    errors.fail({RINGLET_ERROR_MISMATCH, "the peer's account"});
   }
 
   // As a rank 1 that has failed, and whose notice takes longer than its answer.
   Task<> answer_then_notify(const Descriptor& door) {
-    Exchange theirs({1, exchange.roster.peers, {}}, "");
-    theirs.fail({RINGLET_ERROR_TIMEOUT, "the peer's account"});
+    const Roster their_roster{1, roster.peers, {}};
+    ErrorState their_errors(their_roster, "");
+    Exchange theirs(their_roster, their_errors);
+    their_errors.fail({RINGLET_ERROR_TIMEOUT, "the peer's account"});
     const Identity self{{}, 1};
     Descriptor socket = co_await accept_next(exchange.reactor, door);
     Connection caller =
         co_await Connection::accepted(exchange.reactor, std::move(socket), self, never);
     co_await caller.receive(never);
     const std::string request = Writer().put(std::uint32_t{1}).bytes();
-    Inquiry answering(theirs, recorder);
+    Inquiry answering(theirs, calls);
     co_await answering.answer(std::move(caller), Reader(request));
     co_await hear_notice();
   }
 
   Task<std::string> verdict() {
-    while (!exchange.failed()) co_await exchange.reactor.sleep(after(0.005));
-    co_return exchange.error().what();
+    while (!errors.failed()) co_await exchange.reactor.sleep(after(0.005));
+    co_return errors.error().what();
   }
 
-  Exchange exchange{roster(), ""};
-  Recorder recorder;
-  Inquiry inquiry{exchange, recorder};
+  Roster roster = make_roster();
+  ErrorState errors{roster, ""};
+  Exchange exchange{roster, errors};
+  CallSequence calls;
+  Inquiry inquiry{exchange, calls};
 };
 
 }  // namespace
@@ -64,7 +68,7 @@ TEST_CASE_FIXTURE(Abandoned, "a dispute with a peer that left without a word sti
 }
 
 TEST_CASE_FIXTURE(Abandoned, "a peer that has failed, and so waits no longer, is not blamed") {
-  const Descriptor door = listen_local(exchange.roster.peers[1].local_name);
+  const Descriptor door = listen_local(roster.peers[1].local_name);
   exchange.reactor.spawn(answer_then_notify(door));
   inquiry.time_out({"a call", 1, 1}, 1);
   CHECK_EQ(exchange.reactor.finish(verdict()), "the peer's account");

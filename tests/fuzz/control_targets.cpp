@@ -108,20 +108,44 @@ void id(Parts parts) {
 }
 
 // Rank 1 of four on one host. Nobody listens for the others yet.
-std::unique_ptr<Control> start_control() {
-  static const Settings settings;
-  Roster roster{1, std::vector<PeerInfo>(4), {}};
-  for (int rank = 0; rank < 4; ++rank) roster.peers[rank].local_name = name_of_socket(rank);
-  Presence presence{roster.peers[1], {}, listen_local(name_of_socket(1))};
-  auto control = std::make_unique<Control>(
-      std::move(roster), std::move(presence), "fuzz", std::vector{&shm_transport},
-      LinkTerms{.piece_bytes = 256, .settings = &settings}, never);
-  control->recorder.record({.count = 8, .collective = Collective::all_reduce}, "");
-  return control;
-}
+struct RankOne {
+  RankOne() { calls.record({.count = 8, .collective = Collective::all_reduce}, ""); }
+
+  static Roster make_roster() {
+    Roster roster{1, std::vector<PeerInfo>(4), {}};
+    for (int rank = 0; rank < 4; ++rank) roster.peers[rank].local_name = name_of_socket(rank);
+    return roster;
+  }
+
+  Settings settings;
+  Roster roster = make_roster();
+  ErrorState errors{roster, "fuzz"};
+  CallSequence calls;
+  Control control{roster,
+                  errors,
+                  calls,
+                  {roster.peers[1], {}, listen_local(name_of_socket(1))},
+                  {&shm_transport},
+                  {.piece_bytes = 256, .settings = &settings},
+                  never};
+};
+
+// Runs a task on a thread of its own, until it is destroyed.
+class Background {
+ public:
+  explicit Background(const std::function<Task<>(Reactor&)>& start) {
+    reactor_.spawn(start(reactor_));
+    thread_ = std::jthread([this] { reactor_.run(); });
+  }
+  ~Background() { reactor_.stop(); }
+
+ private:
+  Reactor reactor_;
+  std::jthread thread_;
+};
 
 void requests(Parts parts) {
-  const auto control = start_control();
+  const RankOne own;
   Reactor reactor;
   const Connection caller = reactor.finish(call(reactor, 1));
   say_all(caller, parts);
@@ -139,25 +163,23 @@ Task<> reply_as_rank_2(Reactor& reactor, const Descriptor& door, Parts parts) {
   }
 }
 
-void ask_rank_2(Parts parts, void (*ask)(Control&)) {
-  Descriptor door;
-  const auto control = start_control();
-  door = listen_local(name_of_socket(2));
-  Reactor& reactor = control->exchange.reactor;
-  reactor.post([&reactor, &door, parts] { reactor.spawn(reply_as_rank_2(reactor, door, parts)); });
-  ask(*control);
+void ask_rank_2(Parts parts, void (*ask)(RankOne&)) {
+  RankOne own;
+  const Descriptor door = listen_local(name_of_socket(2));
+  const Background peer([&](Reactor& reactor) { return reply_as_rank_2(reactor, door, parts); });
+  ask(own);
 }
 
 void inquiry_replies(Parts parts) {
-  ask_rank_2(parts, [](Control& control) {
-    control.inquiry.time_out({"a call", 1, 2}, 1);
-    pollfd doorbell = control.exchange.doorbell.watch();
-    while (!control.exchange.failed()) sleep_on({&doorbell, 1}, never);
+  ask_rank_2(parts, [](RankOne& own) {
+    own.control.inquiry().time_out({"a call", 1, 2}, 1);
+    pollfd doorbell = own.control.doorbell().watch();
+    while (!own.errors.failed()) sleep_on({&doorbell, 1}, never);
   });
 }
 
 void regroup_bids(Parts parts) {
-  ask_rank_2(parts, [](Control& control) { control.regroup.shrink({0, 3}, {}, after(10)); });
+  ask_rank_2(parts, [](RankOne& own) { own.control.shrink({0, 3}, {}, after(10)); });
 }
 
 Task<> lead_as_rank_0(Reactor& reactor, Parts parts) {
@@ -168,10 +190,9 @@ Task<> lead_as_rank_0(Reactor& reactor, Parts parts) {
 }
 
 void regroup_verdicts(Parts parts) {
-  const auto control = start_control();
-  Reactor& reactor = control->exchange.reactor;
-  reactor.post([&reactor, parts] { reactor.spawn(lead_as_rank_0(reactor, parts)); });
-  control->regroup.shrink({2, 3}, {}, after(10));
+  RankOne own;
+  const Background leader([&](Reactor& reactor) { return lead_as_rank_0(reactor, parts); });
+  own.control.shrink({2, 3}, {}, after(10));
 }
 
 }  // namespace

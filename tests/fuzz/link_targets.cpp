@@ -55,7 +55,9 @@ struct Message {
 
 // Each part is a burst of bytes from rank 0, and rank 1 starts a call before each.
 void tcp_frames(Parts parts) {
-  Exchange exchange({1, std::vector<PeerInfo>(2), {}}, "");
+  const Roster roster{1, std::vector<PeerInfo>(2), {}};
+  ErrorState errors(roster, "");
+  Exchange exchange(roster, errors);
   LinkBroker broker(exchange, {&tcp_transport}, listener_terms(tcp_piece));
   Links links(broker, 2);
   const Connection far = accept_link(exchange, broker, links, point_to_point_channel);
@@ -93,12 +95,16 @@ constexpr Signature collective_calls[] = {
 // Each part is rank 0's frames for one of those calls.
 void collective_frames(Parts parts) {
   static const HostKernels kernels{"fuzz", touch_reduce, touch_copy};
-  static Control control({0, std::vector<PeerInfo>(1), {}}, {}, "", {}, listener_terms(0), never);
-  Exchange exchange({1, std::vector<PeerInfo>(2), {}}, "");
+  const Roster roster{1, std::vector<PeerInfo>(2), {}};
+  ErrorState errors(roster, "");
+  Exchange exchange(roster, errors);
   LinkBroker broker(exchange, {&tcp_transport}, listener_terms(tcp_piece));
   Links links(broker, 2);
   const Connection far = accept_link(exchange, broker, links, lane_channel(0));
-  Executor executor(control, links, kernels, tcp_piece);
+  CallSequence calls;
+  Inquiry inquiry(exchange, calls);
+  Watchdog watchdog(roster, errors, calls, inquiry);
+  Executor executor({roster, errors, calls, watchdog}, links, kernels, tcp_piece);
   const int order[] = {0, 1};
   for (const Signature& signature : collective_calls) {
     const bool blocks = has_blocks(signature.collective);

@@ -5,7 +5,7 @@
 namespace ringlet::core {
 
 Error collective_mismatch(const Mismatch& mismatch,
-                          const std::optional<Recorder::Record>& earlier) {
+                          const std::optional<CallSequence::Record>& earlier) {
   const auto& [rank, mine, peer, theirs, label, their_label] = mismatch;
   if (theirs.call != mine.call) {
     // The peer's frame belongs to a call that this rank finished without it, or the reverse.

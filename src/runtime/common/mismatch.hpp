@@ -1,7 +1,7 @@
 // The errors for a frame that is not what its receiver expects, on the host or on a GPU.
 #pragma once
 
-#include "control/recorder.hpp"
+#include "control/call_sequence.hpp"
 #include "runtime/common/call.hpp"
 
 namespace ringlet::core {
@@ -17,7 +17,8 @@ struct Mismatch {
 };
 
 // `earlier` is this rank's record of the call that the peer's frame belongs to, if it has one.
-Error collective_mismatch(const Mismatch& mismatch, const std::optional<Recorder::Record>& earlier);
+Error collective_mismatch(const Mismatch& mismatch,
+                          const std::optional<CallSequence::Record>& earlier);
 Error message_mismatch(const Mismatch& mismatch, std::int64_t tag);
 
 }  // namespace ringlet::core

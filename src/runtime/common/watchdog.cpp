@@ -20,8 +20,7 @@ Stall Watchdog::stall_of(const Operation& operation, int peer) const {
   const std::string text = describe(call.signature, call.label);
   if (!call.is_point_to_point() && call.on_gpu() && call.role == Role::perform) {
     // A kernel counts the calls that the GPU has run, replays included.
-    return {fmt::format("GPU call #{}, {},", call.signature.call, text), control_.recorder.latest(),
-            peer};
+    return {fmt::format("GPU call #{}, {},", call.signature.call, text), calls_.latest(), peer};
   }
   if (!call.is_point_to_point()) {
     return {fmt::format("call #{}, {},", call.signature.call, text), call.signature.call, peer};
@@ -40,45 +39,43 @@ Deadline Watchdog::tend(Operation& operation, int peer, Deadline now) {
   }
   const Deadline stalled = after(stall_seconds, stall.since);
   if (now >= stalled) {
-    control_.exchange.fail_if_mourning();
-    control_.recorder.note_wait(&operation, stall_of(operation, peer).what, peer, stall.since);
+    errors_.fail_if_any_died();
+    calls_.note_wait(&operation, stall_of(operation, peer).what, peer, stall.since);
     stall.shown = true;
   }
   const Deadline end = after(call.timeout, stall.since);
   if (now >= end) {
     stall.condemned = true;
-    control_.inquiry.time_out(stall_of(operation, peer), call.timeout);
+    inquiry_.time_out(stall_of(operation, peer), call.timeout);
     return never;
   }
   if (now >= stall.next_comparison) {
     stall.next_comparison = after(comparison_seconds, now);
-    control_.inquiry.compare(stall_of(operation, peer));
+    inquiry_.compare(stall_of(operation, peer));
   }
   const double patience = patience_of(call);
   const Deadline warning = after(patience, stall.since);
   if (now >= warning && !std::exchange(stall.warned, true)) {
-    const Roster& roster = control_.exchange.roster;
     log(RINGLET_LOG_WARNING,
         "{} has kept rank {} waiting for {} for {:g} s, and times out after {:g} s",
-        stall_of(operation, peer).what, roster.rank,
-        peer == Recorder::nobody ? "any rank" : roster.describe(peer), patience, call.timeout);
+        stall_of(operation, peer).what, roster_.rank,
+        peer == CallSequence::nobody ? "any rank" : roster_.describe(peer), patience, call.timeout);
   }
   return std::min(
       {end, stall.shown ? never : stalled, stall.next_comparison, stall.warned ? never : warning});
 }
 
 void Watchdog::forget(const Operation& operation) {
-  if (operation.stall.shown) control_.recorder.end_wait(&operation);
+  if (operation.stall.shown) calls_.end_wait(&operation);
 }
 
 void Watchdog::lose_if_gone(const Operation& operation, int peer,
                             std::function<bool()> still_needed) {
-  control_.inquiry.lose_if_gone(stall_of(operation, peer), std::move(still_needed));
+  inquiry_.lose_if_gone(stall_of(operation, peer), std::move(still_needed));
 }
 
 void Watchdog::lose(Operation& operation, int peer) {
-  if (!std::exchange(operation.stall.condemned, true))
-    control_.inquiry.lose(stall_of(operation, peer));
+  if (!std::exchange(operation.stall.condemned, true)) inquiry_.lose(stall_of(operation, peer));
 }
 
 }  // namespace ringlet::core

@@ -41,29 +41,31 @@ GpuRank::GpuRank(Communicator& communicator, Device& device, std::size_t host_pi
       piece_bytes_(gpu_piece_bytes(settings_, host_piece_bytes)),
       // Any other rank of this process may turn out to be on this GPU.
       message_blocks_(std::clamp(device.identity.multiprocessors / kernels_at_once /
-                                     communicator.control().exchange.roster.ranks_in_this_process(),
+                                     communicator.roster.ranks_in_this_process(),
                                  2, max_message_blocks)),
       state_(device.allocate(sizeof(DeviceState), Sharing::none)),
       queue_(device.make_queue()),
-      wiring_(std::in_place, communicator.control(), device, settings_, piece_bytes_),
-      registry_(std::in_place, communicator.control(), device, settings_),
+      wiring_(std::in_place, communicator.services(), communicator.control(), device, settings_,
+              piece_bytes_),
+      registry_(std::in_place, communicator.services(), communicator.control().connections(),
+                device, settings_),
       plans_(device, communicator.rank, piece_bytes_),
       batch_(*registry_, communicator.rank, communicator.size, piece_bytes_),
-      watchdog_(communicator.control(), PinnedPool::of(device)) {}
+      watchdog_(communicator.services(), PinnedPool::of(device)) {}
 
 template <typename Action>
 void GpuRank::guarded(Action action) {
   const std::lock_guard lock(mutex_);
   if (!wiring_)
     fail(RINGLET_ERROR_INVALID_USAGE, "the communicator was destroyed before the call started");
-  Exchange& exchange = communicator_.control().exchange;
+  ErrorState& errors = communicator_.errors;
   collect_fault();
-  exchange.throw_if_failed();
+  errors.throw_if_failed();
   try {
     action();
   } catch (...) {
-    exchange.fail_here(current_error());
-    throw Error(exchange.error());
+    errors.fail_here(current_error());
+    throw Error(errors.error());
   }
 }
 
@@ -143,9 +145,7 @@ void GpuRank::agree_on_gpus(double timeout) {
       share(communicator_, plans_.gpu_info(), "the ranks' GPUs", timeout);
   std::vector<int> threads =
       plans_.agree(gpu_infos, communicator_.layout, settings_, communicator_.network());
-  std::erase_if(threads, [&](int rank) {
-    return !communicator_.control().exchange.roster.shares_process(rank);
-  });
+  std::erase_if(threads, [&](int rank) { return !communicator_.roster.shares_process(rank); });
   if (threads.size() < 2) return;
   wiring_->note_shared_gpu();
   const std::string hazard = device.sharing_hazard(static_cast<int>(threads.size()));
@@ -283,7 +283,7 @@ void GpuRank::close() {
   try {
     finish_kernels();
   } catch (...) {
-    communicator_.control().exchange.fail_here(current_error());
+    communicator_.errors.fail_here(current_error());
   }
   registry_.reset();
   wiring_.reset();

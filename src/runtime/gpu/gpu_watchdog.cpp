@@ -17,13 +17,12 @@ T acquire(T& word) {
 
 }  // namespace
 
-GpuWatchdog::GpuWatchdog(Control& control, PinnedPool& pinned_pool)
-    : control_(control),
+GpuWatchdog::GpuWatchdog(const Services& services, PinnedPool& pinned_pool)
+    : services_(services),
       memory_(pinned_pool.take_buffer(sizeof(DeviceStatus))),
-      status_(*reinterpret_cast<DeviceStatus*>(memory_->host)),
-      watchdog_(control) {
-  control.exchange.set_alarm([this] { std::atomic_ref(status_.abort).store(1); });
-  control.exchange.reactor.post([this] { control_.exchange.reactor.spawn(keep_watch()); });
+      status_(*reinterpret_cast<DeviceStatus*>(memory_->host)) {
+  services.errors.set_alarm([this] { std::atomic_ref(status_.abort).store(1); });
+  services.watchdog.repeat(tick_seconds, [this] { check_blocks(); });
 }
 
 bool GpuWatchdog::report_fault() {
@@ -32,61 +31,58 @@ bool GpuWatchdog::report_fault() {
   try {
     if (!reported_.exchange(true)) report(kind);
   } catch (...) {
-    control_.exchange.fail_here(current_error());
+    services_.errors.fail_here(current_error());
   }
-  return !control_.exchange.failed();
+  return !services_.errors.failed();
 }
 
 // Each way ends in a failure, at once or by the control thread.
 void GpuWatchdog::report(FaultKind kind) {
-  Exchange& exchange = control_.exchange;
   const Signature& mine = status_.expected.signature;
-  const std::string label = control_.recorder.label_with(mine.label);
+  const std::string label = services_.calls.label_with(mine.label);
   const int peer = status_.fault_peer;
   // The peer's notice says why.
-  if (kind == FaultKind::withdrawn) return control_.inquiry.lose({describe(mine, label), 0, peer});
-  const std::string their_label = control_.recorder.label_with(status_.got.signature.label);
-  const Mismatch mismatch{exchange.roster.rank,  mine,  peer,
+  if (kind == FaultKind::withdrawn)
+    return services_.watchdog.lose({describe(mine, label), 0, peer});
+  const std::string their_label = services_.calls.label_with(status_.got.signature.label);
+  const Mismatch mismatch{services_.roster.rank, mine,  peer,
                           status_.got.signature, label, their_label};
   if (mine.collective != Collective::recv) {
     const Error plain = collective_mismatch(mismatch, std::nullopt);
     const Error error = plain.reworded(fmt::format("GPU {}", plain.what()));
     // Only the peer can spell its label.
     if (status_.got.signature.label != 0 && their_label.empty())
-      return control_.inquiry.dispute(peer, error);
-    return exchange.fail(error);
+      return services_.watchdog.dispute(peer, error);
+    return services_.errors.fail(error);
   }
   const Error error = message_mismatch(mismatch, static_cast<std::int64_t>(status_.got.word));
   const bool tags_agree =
       status_.expected.word == status_.got.word || status_.expected.word == any_tag;
-  exchange.fail(error.reworded(
+  services_.errors.fail(error.reworded(
       tags_agree ? error.what()
                  : fmt::format("{} with tag {}; on a GPU, messages are taken in order",
                                error.what(), status_.expected.word)));
 }
 
-Task<> GpuWatchdog::keep_watch() {
-  while (!control_.exchange.failed()) {
-    report_fault();
-    const Deadline now = Clock::now();
-    std::set<int> awaited;
-    for (int block = 0; block < max_blocks; ++block) {
-      const int peer = static_cast<int>(acquire(status_.stalls[block].peer)) - 1;
-      if (peer == Recorder::nobody) {
-        forget(block);
-      } else if (awaited.insert(peer).second) {  // one block speaks for all that wait for a peer
-        tend(block, peer, now);
-      }
+void GpuWatchdog::check_blocks() {
+  report_fault();
+  const Deadline now = Clock::now();
+  std::set<int> awaited;
+  for (int block = 0; block < max_blocks; ++block) {
+    const int peer = static_cast<int>(acquire(status_.stalls[block].peer)) - 1;
+    if (peer == CallSequence::nobody) {
+      forget(block);
+    } else if (awaited.insert(peer).second) {  // one block speaks for all that wait for a peer
+      tend(block, peer, now);
     }
-    control_.recorder.set_awaited(Waiter::kernel,
-                                  awaited.empty() ? Recorder::nobody : *awaited.begin());
-    co_await control_.exchange.reactor.sleep(after(tick_seconds));
   }
+  services_.calls.set_awaited(Waiter::kernel,
+                              awaited.empty() ? CallSequence::nobody : *awaited.begin());
 }
 
 void GpuWatchdog::forget(int block) {
   const auto known = stalled_.extract(block);
-  if (known) watchdog_.forget(known.mapped().operation);
+  if (known) services_.watchdog.forget(known.mapped().operation);
 }
 
 void GpuWatchdog::tend(int block, int peer, Deadline now) {
@@ -102,16 +98,16 @@ void GpuWatchdog::tend(int block, int peer, Deadline now) {
     operation.call.tag = static_cast<std::int64_t>(acquire(stall.word));
     operation.call.timeout = std::bit_cast<double>(acquire(stall.timeout));
     operation.call.label = operation.label_copy =
-        control_.recorder.label_with(operation.call.signature.label);
+        services_.calls.label_with(operation.call.signature.label);
     known.ended = ended;
     known.next_check = after(check_seconds, now);
     // The block may have moved on meanwhile, and the words be of two stalls. The next look tells.
     return;
   }
-  watchdog_.tend(operation, peer, now);
+  services_.watchdog.tend(operation, peer, now);
   if (now < known.next_check) return;
   known.next_check = after(check_seconds, now);
-  watchdog_.lose_if_gone(operation, peer, liveness(block, peer, ended));
+  services_.watchdog.lose_if_gone(operation, peer, liveness(block, peer, ended));
 }
 
 // A kernel whose process has lost its turn on the GPU still shows its last stall, although what it

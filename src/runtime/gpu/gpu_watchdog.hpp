@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/launch.hpp"
-#include "runtime/common/watchdog.hpp"
+#include "runtime/common/services.hpp"
 #include "transports/cuda_ipc/pinned_pool.hpp"
 
 namespace ringlet::core {
@@ -11,7 +11,7 @@ namespace ringlet::core {
 class GpuWatchdog {
  public:
   // It must outlive the control thread.
-  GpuWatchdog(Control& control, PinnedPool& pinned_pool);
+  GpuWatchdog(const Services& services, PinnedPool& pinned_pool);
 
   DeviceStatus* status_for_kernels() const {
     return reinterpret_cast<DeviceStatus*>(memory_->device);
@@ -28,17 +28,16 @@ class GpuWatchdog {
   };
 
   void report(FaultKind kind);
-  Task<> keep_watch();
+  void check_blocks();
   void forget(int block);
   void tend(int block, int peer, Deadline now);
   // Whether the block still waits for the peer in that stall, and has been running since this was
   // last asked.
   std::function<bool()> liveness(int block, int peer, std::uint32_t ended) const;
 
-  Control& control_;
+  Services services_;
   std::shared_ptr<PinnedPool::PinnedBuffer> memory_;
   DeviceStatus& status_;
-  Watchdog watchdog_;
   std::atomic<bool> reported_{false};
   std::map<int, Stalled> stalled_;  // by block
 };

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "control/control.hpp"
+#include "runtime/common/services.hpp"
 #include "transports/cuda_ipc/handshake.hpp"
 
 namespace ringlet::core {
@@ -17,7 +18,8 @@ struct Agenda {
 };
 
 // Blocks until the peers have come and all is settled. Any failure sticks, and is thrown.
-void run_handshakes(Control& control, Device& device, const Agenda& agenda);
+void run_handshakes(const Services& services, ConnectionBroker& connections, Device& device,
+                    const Agenda& agenda);
 
 // For what another thread delivers.
 Reactor::Wait poll_again(Reactor& reactor);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/thread.hpp"
+#include "net/wire.hpp"
 
 namespace ringlet::core {
 namespace {
@@ -91,13 +92,13 @@ pollfd Bridge::arm() {
   return link_->closed() ? pollfd{-1, 0, 0} : link_->arm(interests);
 }
 
-Proxy::Proxy(Exchange& exchange, double drain_seconds)
-    : exchange_(exchange), drain_seconds_(drain_seconds) {
+Proxy::Proxy(ErrorState& errors, double drain_seconds)
+    : errors_(errors), drain_seconds_(drain_seconds) {
   thread_ = start_thread("ringlet-proxy", [this] {
     try {
       run();
     } catch (...) {
-      exchange_.fail_here(current_error());
+      errors_.fail_here(current_error());
     }
   });
 }
@@ -123,7 +124,7 @@ void Proxy::rouse() {
 void Proxy::run() {
   std::list<Bridge> bridges;
   Deadline last_work = Clock::now();
-  while (!exchange_.failed()) {
+  while (!errors_.failed()) {
     std::unique_lock lock(mutex_);
     bridges.splice(bridges.end(), added_);
     const Deadline stop_by = stop_by_;

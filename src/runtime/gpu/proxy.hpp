@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "base/ring.hpp"
-#include "control/exchange.hpp"
+#include "control/error_state.hpp"
 #include "runtime/gpu/direct_slots.hpp"
 #include "transports/link.hpp"
 
@@ -58,7 +58,7 @@ class Bridge {
 
 class Proxy {
  public:
-  Proxy(Exchange& exchange, double drain_seconds);
+  Proxy(ErrorState& errors, double drain_seconds);
   // Delivers what the kernels have sent, unless the communicator fails or the time runs out.
   ~Proxy();
 
@@ -71,7 +71,7 @@ class Proxy {
   // Says whether it was roused.
   bool nap(std::list<Bridge>& bridges, double seconds);
 
-  Exchange& exchange_;
+  ErrorState& errors_;
   double drain_seconds_;
   Doorbell doorbell_;
   std::mutex mutex_;

@@ -12,7 +12,7 @@ Registry::~Registry() {
 }
 
 void Registry::add(std::byte* memory, std::size_t bytes) {
-  const Roster& roster = control_.exchange.roster;
+  const Roster& roster = services_.roster;
   Registration& registration = registrations_.emplace_back(Registration{memory, bytes, ++added_});
   std::vector<std::uint64_t> seen_at(roster.size());
   Agenda agenda{Topic::registration, "registering GPU memory", settings_.timeout};
@@ -23,7 +23,7 @@ void Registry::add(std::byte* memory, std::size_t bytes) {
   agenda.business = [&](Reactor&, Handshake& handshake, int peer) {
     return share(handshake, peer, registration, seen_at[peer]);
   };
-  run_handshakes(control_, device_, agenda);
+  run_handshakes(services_, connections_, device_, agenda);
   const std::size_t table_bytes = seen_at.size() * sizeof seen_at[0];
   registration.seen_at = device_.allocate(table_bytes, Sharing::none);
   device_.write(registration.seen_at->data, seen_at.data(), table_bytes);
@@ -42,7 +42,7 @@ Task<> Registry::share(Handshake& handshake, int peer, Registration& registratio
       co_await handshake.map_each_other(own, registration.bytes, holdings.borrowed);
   if (!reason.empty()) {
     log(RINGLET_LOG_INFO, "ranks {} and {} cannot map each other's registered memory: {}",
-        control_.exchange.roster.rank, peer, reason);
+        services_.roster.rank, peer, reason);
     co_return;
   }
   const std::string address =

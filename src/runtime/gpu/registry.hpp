@@ -8,8 +8,9 @@ namespace ringlet::core {
 
 class Registry {
  public:
-  Registry(Control& control, Device& device, const Settings& settings)
-      : control_(control), device_(device), settings_(settings) {}
+  Registry(const Services& services, ConnectionBroker& connections, Device& device,
+           const Settings& settings)
+      : services_(services), connections_(connections), device_(device), settings_(settings) {}
   ~Registry();
 
   // Blocks until every peer on this host has added one too. A peer that cannot map the memory is no
@@ -38,7 +39,8 @@ class Registry {
   std::list<Registration>::const_iterator find(const std::byte* memory) const;
   Task<> share(Handshake& handshake, int peer, Registration& registration, std::uint64_t& seen_at);
 
-  Control& control_;
+  Services services_;
+  ConnectionBroker& connections_;
   Device& device_;
   const Settings& settings_;
   std::list<Registration> registrations_;

@@ -10,16 +10,17 @@ namespace ringlet::core {
 
 static_assert(message_channels + max_collective_blocks <= max_proxy_channels);
 
-Wiring::Wiring(Control& control, Device& device, const Settings& settings, std::size_t piece_bytes)
+Wiring::Wiring(const Services& services, Control& control, Device& device, const Settings& settings,
+               std::size_t piece_bytes)
     : channels(message_channels + std::max(settings.gpu_blocks, default_gpu_blocks)),
+      services_(services),
       control_(control),
       device_(device),
       settings_(settings),
       piece_bytes_(piece_bytes),
-      table_(
-          device.allocate(sizeof(Wire) * channels * control.exchange.roster.size(), Sharing::none)),
-      made_(control.exchange.roster.size()),
-      shares_process_(control.exchange.roster.ranks_in_this_process() > 1) {
+      table_(device.allocate(sizeof(Wire) * channels * services.roster.size(), Sharing::none)),
+      made_(services.roster.size()),
+      shares_process_(services.roster.ranks_in_this_process() > 1) {
   if (shares_process_) PinnedPool::of(device_).count_sharers(1);
 }
 
@@ -51,12 +52,12 @@ void Wiring::connect(Agenda agenda, int Made::*made, int first_channel, int want
     const int have = made_[peer].*made;
     return make_wires(reactor, handshake, peer, first_channel + have, wanted - have);
   };
-  run_handshakes(control_, device_, agenda);
+  run_handshakes(services_, control_.connections(), device_, agenda);
   for (const int peer : agenda.peers) made_[peer].*made = wanted;
 }
 
 Task<> Wiring::make_wires(Reactor& reactor, Handshake& handshake, int peer, int first, int count) {
-  const Roster& roster = control_.exchange.roster;
+  const Roster& roster = services_.roster;
   const std::size_t bytes = count * ring_bytes();
   if (handshake.same_process() && handshake.same_gpu()) note_shared_gpu();
   Rings rings;
@@ -84,7 +85,7 @@ Task<> Wiring::make_wires(Reactor& reactor, Handshake& handshake, int peer, int 
   }
   if (proxied) {
     co_await bridge(reactor, *pinned, peer, first, wires);
-    rings.transport = control_.broker.transport_to(peer, proxy_channel(first));
+    rings.transport = control_.links().transport_to(peer, proxy_channel(first));
   }
   log(RINGLET_LOG_INFO, "rank {}'s GPU reaches rank {}'s over {}{}{}", roster.rank, peer,
       rings.transport, rings.reasons.empty() ? "" : ", after ", join(rings.reasons, "; "));
@@ -99,11 +100,11 @@ Task<> Wiring::bridge(Reactor& reactor, const Pinned& rings, int peer, int first
   const auto ring = [&](int index) -> Ring& {
     return *reinterpret_cast<Ring*>(rings.host.data() + index * ring_bytes());
   };
-  if (!proxy_) proxy_.emplace(control_.exchange, settings_.timeout);
-  for (int i = 0; i < count; ++i) control_.broker.request({peer, proxy_channel(first + i)});
+  if (!proxy_) proxy_.emplace(services_.errors, settings_.timeout);
+  for (int i = 0; i < count; ++i) control_.links().request({peer, proxy_channel(first + i)});
   std::vector<std::unique_ptr<Link>> links(count);
   for (int i = 0; i < count;) {
-    links[i] = control_.broker.take_for_proxy({peer, proxy_channel(first + i)});
+    links[i] = control_.links().take_for_proxy({peer, proxy_channel(first + i)});
     if (links[i]) {
       ++i;
     } else {
@@ -111,7 +112,7 @@ Task<> Wiring::bridge(Reactor& reactor, const Pinned& rings, int peer, int first
     }
   }
   std::vector<std::unique_ptr<DirectSlots>> direct(count);
-  if (control_.broker.transport_to(peer, proxy_channel(first)) == std::string_view("verbs"))
+  if (control_.links().transport_to(peer, proxy_channel(first)) == std::string_view("verbs"))
     direct = try_direct(peer, links);
   for (int i = 0; i < count; ++i) {
     if (direct[i]) {
@@ -136,7 +137,7 @@ std::vector<std::unique_ptr<DirectSlots>> Wiring::try_direct(
   } catch (const Error& error) {
     obstacle = error.what();
   }
-  const int rank = control_.exchange.roster.rank;
+  const int rank = services_.roster.rank;
   for (std::size_t i = 0; i < links.size(); ++i) {
     if (held.lent)
       direct[i] = std::make_unique<DirectSlots>(device_, held.lent->data + i * bytes, piece_bytes_);

@@ -13,7 +13,8 @@ inline constexpr int message_channels = 4;
 
 class Wiring {
  public:
-  Wiring(Control& control, Device& device, const Settings& settings, std::size_t piece_bytes);
+  Wiring(const Services& services, Control& control, Device& device, const Settings& settings,
+         std::size_t piece_bytes);
   // Only once no kernel runs.
   ~Wiring();
 
@@ -47,6 +48,7 @@ class Wiring {
       int peer, std::span<const std::unique_ptr<Link>> links);
   std::size_t ring_bytes() const { return round_up(Ring::size(piece_bytes_), alignof(Ring)); }
 
+  Services services_;
   Control& control_;
   Device& device_;
   const Settings& settings_;

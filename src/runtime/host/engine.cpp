@@ -10,34 +10,35 @@ constexpr std::uint32_t passes_per_tending = 4096;
 
 }  // namespace
 
-Engine::Engine(Control& control, Planner planner, const HostKernels& kernels)
-    : control_(control),
-      links_(control.broker, control.exchange.roster.size()),
-      matcher_(links_, finished, control.exchange.roster.rank, planner.fabric().piece_bytes),
-      executor_(control, links_, kernels, planner.fabric().piece_bytes),
-      plans_(std::move(planner), control.exchange.roster.rank),
-      shortcuts_(links_, plans_, kernels),
-      watchdog_(control) {}
+Engine::Engine(const Services& services, LinkBroker& broker, const Doorbell& doorbell,
+               Planner planner, const HostKernels& kernels)
+    : services_(services),
+      doorbell_(doorbell),
+      links_(broker, services.roster.size()),
+      matcher_(links_, finished, services.roster.rank, planner.fabric().piece_bytes),
+      executor_(services, links_, kernels, planner.fabric().piece_bytes),
+      plans_(std::move(planner), services.roster.rank),
+      shortcuts_(links_, plans_, kernels) {}
 
 [[gnu::cold]] void Engine::fail_with_current_error() {
   try {
     throw;
   } catch (const Verdict& verdict) {
-    control_.exchange.fail(verdict);
+    services_.errors.fail(verdict);
   } catch (const Dispute& dispute) {
     halted_ = true;
-    control_.inquiry.dispute(dispute.peer, dispute);
+    services_.watchdog.dispute(dispute.peer, dispute);
   } catch (const Withdrawn& withdrawn) {
     halted_ = true;
-    control_.inquiry.lose({"a call", 0, withdrawn.peer});
+    services_.watchdog.lose({"a call", 0, withdrawn.peer});
   } catch (...) {
-    control_.exchange.fail_here(current_error());
+    services_.errors.fail_here(current_error());
   }
 }
 
 Operation& Engine::take_finished() {
   Operation& operation = finished.pop();
-  watchdog_.forget(operation);
+  services_.watchdog.forget(operation);
   if (trace) trace->add(operation, algorithm());
   return operation;
 }
@@ -45,7 +46,7 @@ Operation& Engine::take_finished() {
 void Engine::start(Operation& operation) {
   if (trace) operation.began = Clock::now();
   // After a failure it only waits in line to be failed.
-  if (!operation.call.is_point_to_point() || halted_ || control_.exchange.failed()) {
+  if (!operation.call.is_point_to_point() || halted_ || services_.errors.failed()) {
     return collectives_.push(operation);
   }
   guarded([&] { matcher_.start(operation); });
@@ -54,7 +55,7 @@ void Engine::start(Operation& operation) {
 bool Engine::pass() {
   links_.waits.clear();
   bool moved = !finished.empty();
-  if (!control_.exchange.failed() && !halted_) {
+  if (!services_.errors.failed() && !halted_) {
     guarded([&] {
       moved |= links_.adopt([&](LinkKey key) {
         if (key.channel == point_to_point_channel) matcher_.meet(key.peer);
@@ -64,11 +65,11 @@ bool Engine::pass() {
       if (++passes_ % passes_per_tending == 0) tend();
     });
   }
-  if (control_.exchange.failed() && !(collectives_.empty() && matcher_.idle())) {
+  if (services_.errors.failed() && !(collectives_.empty() && matcher_.idle())) {
     fail_all();
     moved = true;
   }
-  if (moved) control_.recorder.set_awaited(Waiter::engine, Recorder::nobody);
+  if (moved) services_.calls.set_awaited(Waiter::engine, CallSequence::nobody);
   return moved;
 }
 
@@ -87,12 +88,12 @@ bool Engine::advance_collectives() {
     executor_.start(operation, plan);
   }
   const bool moved = executor_.advance();
-  if (control_.exchange.failed()) return true;
+  if (services_.errors.failed()) return true;
   return executor_.finished() ? finish_front() : moved;
 }
 
 void Engine::number(Call& call) {
-  call.signature.call = control_.recorder.record(call.signature, call.label);
+  call.signature.call = services_.calls.record(call.signature, call.label);
 }
 
 void Engine::resume(Operation& operation, const HeadStart& head_start) {
@@ -118,20 +119,20 @@ bool Engine::finish_front() {
 Deadline Engine::tend() {
   const Deadline now = Clock::now();
   Deadline next = never;
-  int awaited = Recorder::nobody;
+  int awaited = CallSequence::nobody;
   for (Operation* operation : matcher_.pending()) {
     const int peer =
-        operation->call.peer == RINGLET_ANY_SOURCE ? Recorder::nobody : operation->call.peer;
-    next = std::min(next, watchdog_.tend(*operation, peer, now));
-    if (awaited == Recorder::nobody && peer != control_.exchange.roster.rank) awaited = peer;
+        operation->call.peer == RINGLET_ANY_SOURCE ? CallSequence::nobody : operation->call.peer;
+    next = std::min(next, services_.watchdog.tend(*operation, peer, now));
+    if (awaited == CallSequence::nobody && peer != services_.roster.rank) awaited = peer;
   }
   // The executor's waits come first.
   if (front_started_ && !links_.waits.empty() &&
       links_.waits[0].operation == &collectives_.front()) {
     awaited = links_.waits[0].peer;
-    next = std::min(next, watchdog_.tend(collectives_.front(), awaited, now));
+    next = std::min(next, services_.watchdog.tend(collectives_.front(), awaited, now));
   }
-  control_.recorder.set_awaited(Waiter::engine, awaited);
+  services_.calls.set_awaited(Waiter::engine, awaited);
   return next;
 }
 
@@ -139,12 +140,12 @@ Deadline Engine::arm(std::vector<pollfd>& descriptors) {
   Deadline next = never;
   armed_.clear();
   first_descriptor_ = descriptors.size();
-  descriptors.push_back(control_.exchange.doorbell.watch());
+  descriptors.push_back(doorbell_.watch());
   guarded([&] {
     if (!halted_) next = tend();
     for (const Wait& wait : links_.waits) {
       const bool closed = wait.link != nullptr && wait.link->closed();
-      if (closed && wait.operation != nullptr) watchdog_.lose(*wait.operation, wait.peer);
+      if (closed && wait.operation != nullptr) services_.watchdog.lose(*wait.operation, wait.peer);
       armed_.push_back({closed ? nullptr : wait.link});
       if (armed_.back().link != nullptr) descriptors.push_back(wait.link->arm(wait.interests));
     }
@@ -154,7 +155,7 @@ Deadline Engine::arm(std::vector<pollfd>& descriptors) {
 
 void Engine::disarm(const std::vector<pollfd>& descriptors) {
   auto descriptor = descriptors.begin() + static_cast<std::ptrdiff_t>(first_descriptor_);
-  if (descriptor->revents != 0) control_.exchange.doorbell.clear();
+  if (descriptor->revents != 0) doorbell_.clear();
   guarded([&] {
     for (const Wait& wait : armed_) {
       if (wait.link != nullptr) wait.link->disarm((++descriptor)->revents);
@@ -174,7 +175,7 @@ void Engine::fail_all() {
   collectives_.move_to(finished);
   front_started_ = false;
   matcher_.drop_all();
-  finished.for_each([&](Operation& operation) { operation.error = control_.exchange.error(); });
+  finished.for_each([&](Operation& operation) { operation.error = services_.errors.error(); });
   succeeded.move_to(finished);
 }
 

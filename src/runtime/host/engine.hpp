@@ -2,8 +2,8 @@
 // sees to it that one thread at a time, the driver, uses it.
 #pragma once
 
+#include "runtime/common/services.hpp"
 #include "runtime/common/trace.hpp"
-#include "runtime/common/watchdog.hpp"
 #include "runtime/host/executor.hpp"
 #include "runtime/host/matcher.hpp"
 #include "runtime/host/shortcuts.hpp"
@@ -12,7 +12,8 @@ namespace ringlet::core {
 
 class Engine {
  public:
-  Engine(Control& control, Planner planner, const HostKernels& kernels);
+  Engine(const Services& services, LinkBroker& broker, const Doorbell& doorbell, Planner planner,
+         const HostKernels& kernels);
 
   void start(Operation& operation);
   // How far a blocking call on the host has come by its Shortcut.
@@ -59,13 +60,13 @@ class Engine {
   Deadline tend();
   void fail_all();
 
-  Control& control_;
+  Services services_;
+  const Doorbell& doorbell_;
   Links links_;
   Matcher matcher_;
   Executor executor_;
   Plans plans_;
   Shortcuts shortcuts_;
-  Watchdog watchdog_;
 
   OperationQueue collectives_;
   bool front_started_ = false;
@@ -89,7 +90,7 @@ void Engine::guarded(Action action) {
 template <typename Wait>
 Engine::HeadStart Engine::hurry(Call& call, Wait may_wait) {
   HeadStart result;
-  if (!idle() || trace || halted_ || control_.exchange.failed()) return result;
+  if (!idle() || trace || halted_ || services_.errors.failed()) return result;
   guarded([&] {
     Shortcut* shortcut = shortcuts_.find(call);
     if (shortcut == nullptr) return;

@@ -36,19 +36,20 @@ bool within_whole_pages(std::span<const std::byte> inner, std::span<const std::b
 
 }  // namespace
 
-Executor::Executor(Control& control, Links& links, const HostKernels& kernels,
+Executor::Executor(const Services& services, Links& links, const HostKernels& kernels,
                    std::size_t piece_bytes)
-    : control_(control),
+    : roster_(services.roster),
+      calls_(services.calls),
       links_(links),
       kernels_(kernels),
       piece_bytes_(piece_bytes),
-      stores_(control.exchange.roster.size()) {}
+      stores_(roster_.size()) {}
 
 void Executor::start(Operation& operation, Plan& plan) {
   operation_ = &operation;
   plan_ = &plan;
   cut_ = cut_of(operation.call, plan.schedule, piece_bytes_);
-  scaling_ = scaling_of(operation.call, *plan.algorithm, control_.exchange.roster.size());
+  scaling_ = scaling_of(operation.call, *plan.algorithm, roster_.size());
   streams_ = streams_output(operation.call);
   const int lanes = static_cast<int>(plan.schedule.lanes.size());
   const int copies = cut_.pieces > 1 ? plan.copies : 1;
@@ -275,9 +276,9 @@ bool Executor::retire_loans() {
 }
 
 void Executor::reject(const FrameHeader& expected, const FrameHeader& got, int peer) const {
-  const Mismatch mismatch{control_.exchange.roster.rank, expected.signature, peer, got.signature,
+  const Mismatch mismatch{roster_.rank, expected.signature, peer, got.signature,
                           operation_->call.label};
-  const Error error = collective_mismatch(mismatch, control_.recorder.find(got.signature.call));
+  const Error error = collective_mismatch(mismatch, calls_.find(got.signature.call));
   // Only the peer knows its label, or what it called if its frame is of another call.
   if (got.signature.label != expected.signature.label ||
       got.signature.call != expected.signature.call)

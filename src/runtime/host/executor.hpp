@@ -2,10 +2,10 @@
 // frames to a kernel. It never blocks, and follows the rule that the checker proves safe.
 #pragma once
 
-#include "control/control.hpp"
 #include "kernels/host/kernels.hpp"
 #include "runtime/common/geometry.hpp"
 #include "runtime/common/plans.hpp"
+#include "runtime/common/services.hpp"
 #include "runtime/host/links.hpp"
 #include "runtime/host/store_choice.hpp"
 
@@ -13,7 +13,8 @@ namespace ringlet::core {
 
 class Executor {
  public:
-  Executor(Control& control, Links& links, const HostKernels& kernels, std::size_t piece_bytes);
+  Executor(const Services& services, Links& links, const HostKernels& kernels,
+           std::size_t piece_bytes);
 
   void start(Operation& operation, Plan& plan);
   // For a call of one lane and one piece, whose first steps a Shortcut has taken.
@@ -66,7 +67,8 @@ class Executor {
   bool retire_loans();
   [[noreturn]] void reject(const FrameHeader& expected, const FrameHeader& got, int peer) const;
 
-  Control& control_;
+  const Roster& roster_;
+  const CallSequence& calls_;
   Links& links_;
   const HostKernels& kernels_;
   std::size_t piece_bytes_;

@@ -116,7 +116,7 @@ SharedCommunicator shrink(Communicator& parent, const Configuration& configurati
   const Deadline deadline = after(configuration.settings.timeout);
   Presence presence = Presence::listening(configuration.settings);
   presence.info.placement.host = parent.layout.host_of[parent.rank];
-  Roster roster = parent.control().regroup.shrink(excluded, presence.info, deadline);
+  Roster roster = parent.control().shrink(excluded, presence.info, deadline);
   return std::make_shared<Communicator>(configuration, std::move(roster), std::move(presence),
                                         deadline);
 }
@@ -138,7 +138,7 @@ SharedCommunicator split(Communicator& parent, const Configuration& configuratio
   const std::vector<std::string> entries =
       share(parent, split_entry(color, key, presence.info), "ringlet_comm_split", settings.timeout);
   if (color == RINGLET_NO_COLOR) return nullptr;
-  Roster roster = roster_of_color(parent.control().exchange.roster, entries, color);
+  Roster roster = roster_of_color(parent.roster, entries, color);
   return std::make_shared<Communicator>(configuration, std::move(roster), std::move(presence),
                                         after(settings.timeout));
 }

@@ -1,4 +1,4 @@
-#include "control/recorder.hpp"
+#include "control/call_sequence.hpp"
 
 #include <fmt/core.h>
 
@@ -7,12 +7,12 @@
 
 namespace ringlet::core {
 
-void Recorder::record_label(std::uint32_t call, std::string_view label) {
+void CallSequence::record_label(std::uint32_t call, std::string_view label) {
   const std::lock_guard lock(label_mutex_);
   labels_[call % capacity] = label;
 }
 
-std::optional<Signature> Recorder::signature_of(std::uint32_t call) const {
+std::optional<Signature> CallSequence::signature_of(std::uint32_t call) const {
   const auto intact = [&] { return latest() - call < capacity - 1; };
   if (!intact()) return std::nullopt;
   Words words;
@@ -23,14 +23,14 @@ std::optional<Signature> Recorder::signature_of(std::uint32_t call) const {
   return signature;
 }
 
-std::optional<Recorder::Record> Recorder::find(std::uint32_t call) const {
+std::optional<CallSequence::Record> CallSequence::find(std::uint32_t call) const {
   const std::optional<Signature> signature = signature_of(call);
   if (!signature) return std::nullopt;
   const std::lock_guard lock(label_mutex_);
   return Record{*signature, describe(*signature, labels_[call % capacity])};
 }
 
-std::vector<Signature> Recorder::recent() const {
+std::vector<Signature> CallSequence::recent() const {
   std::vector<Signature> signatures;
   const std::uint32_t last = latest();
   for (std::uint32_t age = capacity; age-- > 0;) {
@@ -39,7 +39,7 @@ std::vector<Signature> Recorder::recent() const {
   return signatures;
 }
 
-std::string Recorder::label_with(std::uint32_t hash) const {
+std::string CallSequence::label_with(std::uint32_t hash) const {
   const std::lock_guard lock(label_mutex_);
   for (const std::string& label : labels_) {
     if (label_hash(label) == hash) return label;
@@ -47,17 +47,17 @@ std::string Recorder::label_with(std::uint32_t hash) const {
   return "";
 }
 
-void Recorder::note_wait(const void* key, std::string call, int peer, Deadline since) {
+void CallSequence::note_wait(const void* key, std::string call, int peer, Deadline since) {
   const std::lock_guard lock(label_mutex_);
   waits_[key] = {since, std::move(call), peer};
 }
 
-void Recorder::end_wait(const void* key) {
+void CallSequence::end_wait(const void* key) {
   const std::lock_guard lock(label_mutex_);
   waits_.erase(key);
 }
 
-std::string Recorder::activity() const {
+std::string CallSequence::activity() const {
   const std::lock_guard lock(label_mutex_);
   if (waits_.empty()) return "";
   const auto& [since, call, peer] =
@@ -67,7 +67,7 @@ std::string Recorder::activity() const {
                      peer == nobody ? "any rank" : fmt::format("rank {}", peer));
 }
 
-int Recorder::awaited() const {
+int CallSequence::awaited() const {
   for (const std::atomic<int>& waiter : awaited_) {
     if (const int peer = waiter.load(std::memory_order_acquire); peer != nobody) return peer;
   }

@@ -19,7 +19,7 @@ namespace ringlet::core {
 // The parts of a rank that may each be waiting for a peer.
 enum class Waiter { engine, first_use, kernel };
 
-class Recorder {
+class CallSequence {
  public:
   static constexpr int nobody = -1;
 

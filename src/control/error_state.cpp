@@ -1,0 +1,64 @@
+#include "control/error_state.hpp"
+
+#include "base/log.hpp"
+#include "base/text.hpp"
+
+namespace ringlet::core {
+
+Error ErrorState::named(const Error& error) const {
+  return name_.empty()
+             ? error
+             : error.reworded(fmt::format("communicator {}: {}", quote(name_), error.what()));
+}
+
+void ErrorState::fail(const Error& error) { hear({Notice::Kind::failure, named(error)}); }
+
+void ErrorState::fail_here(const Error& error) {
+  fail({error.code(),
+        fmt::format("{} failed: {}", roster_.describe(roster_.rank), error.what()),
+        {roster_.rank}});
+}
+
+void ErrorState::fail_unreachable(int peer, std::string_view reasons) {
+  fail_if_any_died();
+  fail({RINGLET_ERROR_PEER,
+        fmt::format("{} is gone, or cannot be reached from rank {}: {}", roster_.describe(peer),
+                    roster_.rank, reasons),
+        {peer}});
+}
+
+void ErrorState::note_death(const Error& death) { hear({Notice::Kind::death, named(death)}); }
+
+void ErrorState::fail_if_any_died() {
+  if (knows_of_death()) hear({Notice::Kind::failure, *death_});
+}
+
+void ErrorState::set_alarm(std::function<void()> alarm) {
+  const std::lock_guard lock(mutex_);
+  alarm_ = std::move(alarm);
+  if (error_) alarm_();
+}
+
+void ErrorState::hear(const Notice& notice) {
+  const bool is_failure = notice.kind == Notice::Kind::failure;
+  {
+    const std::lock_guard lock(mutex_);
+    std::optional<Error>& kept = is_failure ? error_ : death_;
+    if (kept) return;
+    if (spread_) spread_(notice);
+    kept = notice.error;
+    (is_failure ? failed_ : has_death_).store(true, std::memory_order_release);
+    if (is_failure && alarm_) alarm_();
+    if (wake_) wake_();
+  }
+  if (is_failure)
+    log(RINGLET_LOG_INFO, "rank {} fails its calls: {}", roster_.rank, notice.error.what());
+}
+
+void ErrorState::connect(std::function<void(const Notice&)> spread, std::function<void()> wake) {
+  const std::lock_guard lock(mutex_);
+  spread_ = std::move(spread);
+  wake_ = std::move(wake);
+}
+
+}  // namespace ringlet::core

@@ -1,0 +1,19 @@
+// What a communicator gives to both of its engines, the host's and the GPU's. All four outlive the
+// engines, and any thread may use them.
+#pragma once
+
+#include "control/call_sequence.hpp"
+#include "control/error_state.hpp"
+#include "control/roster.hpp"
+#include "runtime/common/watchdog.hpp"
+
+namespace ringlet::core {
+
+struct Services {
+  const Roster& roster;
+  ErrorState& errors;
+  CallSequence& calls;  // only one thread at a time may record a call
+  Watchdog& watchdog;
+};
+
+}  // namespace ringlet::core
