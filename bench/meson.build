@@ -10,7 +10,6 @@ executable(
   'gpu/timing.cpp',
   'gpu/traffic.cpp',
   '../src/cli/console.cpp',
-  '../src/cli/cuda/driver.cpp',
   '../src/cli/cuda/gpu.cpp',
   dependencies: [ringlet_dep, schedule_dep, dl_dep, threads_dep],
   override_options: cpp20,

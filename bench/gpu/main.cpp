@@ -112,7 +112,7 @@ void measure(const char* nccl_path) {
   setenv("CUDA_MODULE_LOADING", "EAGER", 1);
   setenv("NCCL_SOCKET_IFNAME", "lo", 1);
   const int gpus = cli::gpu_count();
-  const Scale& scale = cli::cuda::find("stand_in_present") != nullptr ? for_stand_in : for_gpus;
+  const Scale& scale = driver::find("stand_in_present") != nullptr ? for_stand_in : for_gpus;
   fmt::print("All-reduce (sum, out of place) between threads, on {} x {}.\n", gpus,
              cli::Gpu(0).name());
   if (!scale.is_real)

@@ -5,48 +5,38 @@
 namespace ringlet::bench {
 namespace {
 
-using cli::cuda::Function;
-using cli::cuda::Handle;
-
-constexpr Function<Handle*, unsigned> create_event{"cuEventCreate", "create an event"};
-constexpr Function<Handle> destroy_event{"cuEventDestroy_v2", "destroy an event"};
-constexpr Function<Handle, Handle> record_event{"cuEventRecord", "record an event"};
-
-// The handle that `make` writes.
-template <typename Make>
-std::shared_ptr<void> owned(const Function<Handle>& destroy, Make make) {
-  Handle handle = nullptr;
-  make(&handle);
-  return {handle, [destroy](Handle old) { destroy.attempt(old); }};
-}
+using cli::check_cuda;
 
 class Stopwatch {
  public:
   explicit Stopwatch(const cli::Gpu& gpu) : gpu_(gpu), start_(event()), stop_(event()) {}
 
-  void start() const { record_event(start_.get(), gpu_.stream()); }
-  void stop() const { record_event(stop_.get(), gpu_.stream()); }
+  void start() const { record(start_); }
+  void stop() const { record(stop_); }
   // Once the stream is empty.
   double seconds() const {
-    // Drivers have the second version from CUDA 12.8.
-    const char* newer = "cuEventElapsedTime_v2";
-    const Function<float*, Handle, Handle> elapsed{
-        cli::cuda::find(newer) != nullptr ? newer : "cuEventElapsedTime", "read the GPU's clock"};
     float milliseconds = 0;
     gpu_.enter();
-    elapsed(&milliseconds, start_.get(), stop_.get());
+    check_cuda(driver::elapsed_time(&milliseconds, start_.get(), stop_.get()), "read the time");
     return milliseconds / 1e3;
   }
 
  private:
-  std::shared_ptr<void> event() const {
+  using Event = std::shared_ptr<CUevent_st>;
+
+  Event event() const {
     gpu_.enter();
-    return owned(destroy_event, [](Handle* event) { create_event(event, 0); });
+    driver::Event made = nullptr;
+    check_cuda(driver::cuEventCreate(&made, 0), "create an event");
+    return {made, std::ref(driver::cuEventDestroy_v2)};
+  }
+  void record(const Event& event) const {
+    check_cuda(driver::cuEventRecord(event.get(), gpu_.stream()), "record an event");
   }
 
   const cli::Gpu& gpu_;
-  std::shared_ptr<void> start_;
-  std::shared_ptr<void> stop_;
+  Event start_;
+  Event stop_;
 };
 
 double take_turn(const Team& team, const Timed& timed) {

@@ -15,7 +15,6 @@ ringlet_cli = executable(
   'ringlet',
   'arguments.cpp',
   'console.cpp',
-  'cuda/driver.cpp',
   'cuda/gpu.cpp',
   'inspect/doctor.cpp',
   'inspect/status.cpp',

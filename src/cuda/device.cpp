@@ -13,27 +13,27 @@ namespace {
 
 std::array<char, 16> uuid_of(CUdevice device) {
   CUuuid uuid{};
-  check(driver.cuDeviceGetUuid(&uuid, device), "identify the GPU");
+  check(driver::cuDeviceGetUuid_v2(&uuid, device), "identify the GPU");
   return std::bit_cast<std::array<char, 16>>(uuid);
 }
 
 int gpu_count() {
   int count = 0;
-  check(driver.cuDeviceGetCount(&count), "count the GPUs");
+  check(driver::cuDeviceGetCount(&count), "count the GPUs");
   return count;
 }
 
 class CudaDevice final : public Device {
  public:
   CudaDevice(Gpus& gpus, int ordinal) : gpus_(gpus) {
-    check(driver.cuDeviceGet(&site_.device, ordinal), "find the GPU");
-    check(driver.cuDevicePrimaryCtxRetain(&site_.context, site_.device), "use the GPU");
+    check(driver::cuDeviceGet(&site_.device, ordinal), "find the GPU");
+    check(driver::cuDevicePrimaryCtxRetain(&site_.context, site_.device), "use the GPU");
     const Inside inside(site_.context);
     kernels_ = load_kernels();
-    check(driver.cuStreamCreate(&site_.stream, CU_STREAM_NON_BLOCKING), "create a stream");
+    check(driver::cuStreamCreate(&site_.stream, CU_STREAM_NON_BLOCKING), "create a stream");
     identity.uuid = uuid_of(site_.device);
-    check(driver.cuDeviceGetPCIBusId(identity.bus_id.data(), identity.bus_id.size() - 1,
-                                     site_.device),
+    check(driver::cuDeviceGetPCIBusId(identity.bus_id.data(), identity.bus_id.size() - 1,
+                                      site_.device),
           "identify the GPU");
     identity.ordinal = ordinal;
     identity.multiprocessors = site_.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
@@ -70,24 +70,25 @@ class CudaDevice final : public Device {
     if (other.uuid == identity.uuid) return true;
     for (int ordinal = 0; ordinal < gpu_count(); ++ordinal) {
       CUdevice device = 0;
-      check(driver.cuDeviceGet(&device, ordinal), "find the GPU");
+      check(driver::cuDeviceGet(&device, ordinal), "find the GPU");
       if (uuid_of(device) != other.uuid) continue;
       int can = 0;
-      return driver.cuDeviceCanAccessPeer(&can, site_.device, device) == CUDA_SUCCESS && can != 0;
+      return driver::cuDeviceCanAccessPeer(&can, site_.device, device) == CUDA_SUCCESS && can != 0;
     }
     return true;
   }
 
   void write(std::byte* to, const void* from, std::size_t bytes) override {
     const Inside inside(site_.context);
-    check(driver.cuMemcpyHtoDAsync(address_of(to), from, bytes, site_.stream), "copy to the GPU");
-    check(driver.cuStreamSynchronize(site_.stream), "copy to the GPU");
+    check(driver::cuMemcpyHtoDAsync(address_of(to), from, bytes, site_.stream), "copy to the GPU");
+    check(driver::cuStreamSynchronize(site_.stream), "copy to the GPU");
   }
 
   void read(void* to, const std::byte* from, std::size_t bytes) override {
     const Inside inside(site_.context);
-    check(driver.cuMemcpyDtoHAsync(to, address_of(from), bytes, site_.stream), "copy from the GPU");
-    check(driver.cuStreamSynchronize(site_.stream), "copy from the GPU");
+    check(driver::cuMemcpyDtoHAsync(to, address_of(from), bytes, site_.stream),
+          "copy from the GPU");
+    check(driver::cuStreamSynchronize(site_.stream), "copy from the GPU");
   }
 
   std::string nic_obstacle() override {
@@ -96,20 +97,18 @@ class CudaDevice final : public Device {
       return "the GPU has no GPUDirect RDMA";
     }
     const int ways = site_.attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS);
-    const bool can_flush = driver.flush_rdma_writes != nullptr &&
-                           (ways & CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) != 0;
+    const bool can_flush = (ways & CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) != 0;
     return needs_flush_ && !can_flush ? "the driver cannot flush a NIC's writes" : "";
   }
 
   Descriptor export_dma_buf(const std::byte* data, std::size_t bytes) override {
-    if (driver.handle_for_range == nullptr ||
-        site_.attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) == 0) {
+    if (site_.attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) == 0) {
       fail(RINGLET_ERROR_SYSTEM, "the GPU's driver exports none");
     }
     const Inside inside(site_.context);
     int number = -1;
-    check(driver.handle_for_range(&number, address_of(data), bytes,
-                                  CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0),
+    check(driver::cuMemGetHandleForAddressRange(&number, address_of(data), bytes,
+                                                CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0),
           "export GPU memory");
     return Descriptor(number);
   }
@@ -117,8 +116,8 @@ class CudaDevice final : public Device {
   void flush_nic_writes() override {
     if (!needs_flush_) return;
     const Inside inside(site_.context);
-    check(driver.flush_rdma_writes(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
-                                   CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER),
+    check(driver::cuFlushGPUDirectRDMAWrites(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+                                             CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER),
           "flush a NIC's writes");
   }
 
@@ -143,8 +142,8 @@ class CudaDevice final : public Device {
     if (ranks >= (queues != nullptr ? std::strtol(queues, nullptr, 10) : 8)) {
       return "their streams share hardware queues; set CUDA_DEVICE_MAX_CONNECTIONS=32";
     }
-    CUmoduleLoadingMode mode = CU_MODULE_EAGER_LOADING;
-    driver.cuModuleGetLoadingMode(&mode);
+    int mode = CU_MODULE_EAGER_LOADING;
+    driver::cuModuleGetLoadingMode(&mode);
     if (mode == CU_MODULE_EAGER_LOADING) return "";
     return "the first launch of any other kernel may wait for a spinning one; set "
            "CUDA_MODULE_LOADING=EAGER";
@@ -163,10 +162,9 @@ class CudaGpus final : public Gpus {
   std::optional<int> locate(const void* memory) override {
     unsigned type = 0;
     int ordinal = 0;
-    CUpointer_attribute wanted[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                    CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    int wanted[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
     void* values[] = {&type, &ordinal};
-    if (driver.cuPointerGetAttributes(2, wanted, values, address_of(memory)) != CUDA_SUCCESS)
+    if (driver::cuPointerGetAttributes(2, wanted, values, address_of(memory)) != CUDA_SUCCESS)
       return std::nullopt;
     return type == CU_MEMORYTYPE_DEVICE || type == CU_MEMORYTYPE_UNIFIED ? std::optional(ordinal)
                                                                          : std::nullopt;
@@ -174,17 +172,17 @@ class CudaGpus final : public Gpus {
 
   int owner_of(void* stream) override {
     CUcontext context = nullptr;
-    check(driver.cuStreamGetCtx(static_cast<CUstream>(stream), &context), "find the stream's GPU");
+    check(driver::cuStreamGetCtx(static_cast<CUstream>(stream), &context), "find the stream's GPU");
     const Inside inside(context);
     CUdevice device = 0;
-    check(driver.cuCtxGetDevice(&device), "find the stream's GPU");
+    check(driver::cuCtxGetDevice(&device), "find the stream's GPU");
     return device;
   }
 
   Device& open(int ordinal) override {
     const std::lock_guard lock(mutex_);
     if (const auto found = devices_.find(ordinal); found != devices_.end()) return found->second;
-    check(driver.cuInit(0), "start the CUDA driver");
+    check(driver::cuInit(0), "start the CUDA driver");
     if (ordinal < 0 || ordinal >= gpu_count())
       refuse("device is {}, but this process sees {} GPUs", ordinal, gpu_count());
     return devices_.try_emplace(ordinal, *this, ordinal).first->second;
@@ -196,7 +194,7 @@ class CudaGpus final : public Gpus {
 };
 
 Gpus* make_gpus() {
-  load_driver();
+  if (driver::library().handle == nullptr) check(driver::absent, "load the driver");
   return new CudaGpus;
 }
 

@@ -1,41 +1,47 @@
 #include "cuda/driver.hpp"
 
-#include <dlfcn.h>
+#include <cudaTypedefs.h>
+
+#include <type_traits>
 
 namespace ringlet::core::cuda {
+namespace {
 
-Driver driver;
+// A type from cuda.h as the table spells it: with an int for each enum.
+template <typename T>
+using Spelled = std::conditional_t<std::is_enum_v<std::remove_pointer_t<T>>,
+                                   std::conditional_t<std::is_pointer_v<T>, int*, int>, T>;
 
-void load_driver() {
-  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NODELETE);
-  if (library == nullptr) fail(RINGLET_ERROR_SYSTEM, "cannot load the CUDA driver: {}", dlerror());
-  const auto find = [&]<typename Function>(Function& function, const char* name) {
-    function = reinterpret_cast<Function>(dlsym(library, name));
-    if (function == nullptr)
-      fail(RINGLET_ERROR_SYSTEM, "the CUDA driver lacks {}; update it", name);
-  };
-#define RINGLET_QUOTED(name) #name
-#define RINGLET_FIND(name) find(driver.name, RINGLET_QUOTED(name));
-  RINGLET_DRIVER_FUNCTIONS(RINGLET_FIND)
-  find(driver.stream_capture_info, "cuStreamGetCaptureInfo_v2");
-  driver.handle_for_range = reinterpret_cast<decltype(driver.handle_for_range)>(
-      dlsym(library, "cuMemGetHandleForAddressRange"));
-  driver.flush_rdma_writes = reinterpret_cast<decltype(driver.flush_rdma_writes)>(
-      dlsym(library, "cuFlushGPUDirectRDMAWrites"));
+template <typename... Ours, typename... Theirs>
+constexpr bool matches(const driver::Function<Ours...>& /*ours*/,
+                       CUresult (* /*theirs*/)(Theirs...)) {
+  return std::is_same_v<int(Ours...), int(Spelled<Theirs>...)>;
 }
 
-void check(CUresult result, const char* action) {
+#define RINGLET_CHECK(symbol, ...) static_assert(matches(driver::symbol, decltype(&::symbol){}));
+RINGLET_DRIVER_FUNCTIONS(RINGLET_CHECK)
+static_assert(matches(driver::get_capture_info, PFN_cuStreamGetCaptureInfo_v11030{}));
+static_assert(matches(driver::elapsed_time, PFN_cuEventElapsedTime_v2000{}));
+static_assert(driver::error_no_device == CUDA_ERROR_NO_DEVICE &&
+              driver::capture_thread_local == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL &&
+              driver::pointer_memory_type == CU_POINTER_ATTRIBUTE_MEMORY_TYPE &&
+              driver::pointer_device_ordinal == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL &&
+              driver::memory_type_host == CU_MEMORYTYPE_HOST &&
+              driver::memory_type_device == CU_MEMORYTYPE_DEVICE &&
+              driver::stream_non_blocking == CU_STREAM_NON_BLOCKING);
+
+}  // namespace
+
+void check(int result, const char* action) {
   if (result == CUDA_SUCCESS) return;
-  const char* name = nullptr;
-  driver.cuGetErrorName(result, &name);
-  fail(result == CUDA_ERROR_OUT_OF_MEMORY ? RINGLET_ERROR_OUT_OF_MEMORY : RINGLET_ERROR_SYSTEM,
-       "cannot {}: {} ({})", action, name != nullptr ? name : "an unknown CUDA error",
-       static_cast<int>(result));
+  throw Error(
+      result == CUDA_ERROR_OUT_OF_MEMORY ? RINGLET_ERROR_OUT_OF_MEMORY : RINGLET_ERROR_SYSTEM,
+      driver::describe(result, action));
 }
 
 int Site::attribute(CUdevice_attribute which) const {
   int value = 0;
-  return driver.cuDeviceGetAttribute(&value, which, device) == CUDA_SUCCESS ? value : 0;
+  return driver::cuDeviceGetAttribute(&value, which, device) == CUDA_SUCCESS ? value : 0;
 }
 
 }  // namespace ringlet::core::cuda

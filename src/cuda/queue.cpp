@@ -15,17 +15,17 @@ constexpr std::size_t remembered_captures = 16;
 class Event final : public DeviceEvent {
  public:
   explicit Event(CUcontext context) : context_(context) {
-    check(driver.cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING), "create an event");
+    check(driver::cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING), "create an event");
   }
   Event(const Event&) = delete;
   ~Event() override {
     const Inside inside(context_);
-    driver.cuEventDestroy(event_);
+    driver::cuEventDestroy(event_);
   }
 
   bool done() override {
     const Inside inside(context_);
-    const CUresult result = driver.cuEventQuery(event_);
+    const int result = driver::cuEventQuery(event_);
     if (result != CUDA_ERROR_NOT_READY) check(result, "finish the GPU's work");
     return result == CUDA_SUCCESS;
   }
@@ -33,13 +33,13 @@ class Event final : public DeviceEvent {
   // While a stream is captured, `external` makes these two act on the event itself at each replay.
   // Without it they only draw an edge inside the graph.
   void record(CUstream stream, bool external = false) const {
-    check(external ? driver.cuEventRecordWithFlags(event_, stream, CU_EVENT_RECORD_EXTERNAL)
-                   : driver.cuEventRecord(event_, stream),
+    check(external ? driver::cuEventRecordWithFlags(event_, stream, CU_EVENT_RECORD_EXTERNAL)
+                   : driver::cuEventRecord(event_, stream),
           "record an event on the stream");
   }
   void hold_back(CUstream stream, bool external = false) const {
-    check(driver.cuStreamWaitEvent(stream, event_,
-                                   external ? CU_EVENT_WAIT_EXTERNAL : CU_EVENT_WAIT_DEFAULT),
+    check(driver::cuStreamWaitEvent(stream, event_,
+                                    external ? CU_EVENT_WAIT_EXTERNAL : CU_EVENT_WAIT_DEFAULT),
           "make the stream wait for an event");
   }
 
@@ -73,8 +73,8 @@ class Queue final : public DeviceQueue {
 
     const LoadedKernel& loaded = kernels_[static_cast<int>(kernel)];
     void* parameter = const_cast<Launch*>(&launch);
-    check(driver.cuLaunchKernel(loaded.function, blocks, 1, 1, loaded.threads, 1, 1, 0, stream,
-                                &parameter, nullptr),
+    check(driver::cuLaunchKernel(loaded.function, blocks, 1, 1, loaded.threads, 1, 1, 0, stream,
+                                 &parameter, nullptr),
           "launch the kernel on the stream");
 
     latest_.record(stream, id.has_value());
@@ -108,15 +108,15 @@ class Queue final : public DeviceQueue {
 
 Kernels load_kernels() {
   CUmodule module = nullptr;
-  check(driver.cuModuleLoadData(&module, ringlet_fatbin),
+  check(driver::cuModuleLoadData(&module, ringlet_fatbin),
         "load the kernels, which need compute capability 8.0 and a driver for the CUDA that built "
         "them");
   Kernels kernels;
   for (std::size_t i = 0; i < kernels.size(); ++i) {
     auto& [function, threads] = kernels[i];
     // Even with lazy loading, getting a function loads it.
-    check(driver.cuModuleGetFunction(&function, module, kernel_names[i]), "load a kernel");
-    check(driver.cuFuncGetAttribute(&threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function),
+    check(driver::cuModuleGetFunction(&function, module, kernel_names[i]), "load a kernel");
+    check(driver::cuFuncGetAttribute(&threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function),
           "load a kernel");
     threads = std::min(threads, max_block_threads);
   }
@@ -134,9 +134,9 @@ std::shared_ptr<DeviceEvent> mark(const Site& site, CUstream stream) {
 }
 
 std::optional<cuuint64_t> capture_of(CUstream stream) {
-  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  int status = CU_STREAM_CAPTURE_STATUS_NONE;
   cuuint64_t id = 0;
-  check(driver.stream_capture_info(stream, &status, &id, nullptr, nullptr, nullptr),
+  check(driver::get_capture_info(stream, &status, &id, nullptr, nullptr, nullptr),
         "use the stream");
   if (status == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
     check(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "use the stream");

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "ringlet/detail/cuda_driver.hpp"
 #include "ringlet/ringlet.h"
 
 #define NCCL_EXPORT extern "C" __attribute__((visibility("default")))
@@ -31,8 +32,8 @@ enum class Result : int {
 
 using Id = ringlet_id_t;
 static_assert(sizeof(Id) == 128);
-using Stream = void*;
-using Event = void*;
+using driver::Event;
+using driver::Stream;
 
 inline constexpr int unset = INT_MIN;
 inline constexpr int no_color = -1;

@@ -1,5 +1,6 @@
 """What `meson install` leaves in a prefix, used after the sources and the build are gone."""
 
+import glob
 import json
 import os
 import re
@@ -79,7 +80,9 @@ def test_the_reducers_library_exports_only_its_class(prefix: Path) -> None:
     assert {name.partition("(")[0].rpartition("::")[0] for name in names} == {"ringlet::Reducer"}
 
 
-@pytest.mark.parametrize("header", sorted(os.listdir(ROOT / "include/ringlet")))
+@pytest.mark.parametrize(
+    "header", sorted(glob.glob("**/*.h*", root_dir=ROOT / "include/ringlet", recursive=True))
+)
 def test_each_header_compiles_alone(prefix: Path, header: str) -> None:
     path = prefix / "include/ringlet" / header
     assert path.read_text() == (ROOT / "include/ringlet" / header).read_text()

@@ -128,7 +128,7 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
   });
 }
 
-CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
   return entry([&] {
     const int ordinal = gpu_at(device).ordinal;
     std::memcpy(out(uuid).bytes, "stand-in's GPU ", sizeof uuid->bytes);

@@ -185,6 +185,13 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph,
   });
 }
 
+CUresult cuGraphUpload(CUgraphExec handle, CUstream stream) {
+  return entry([&] {
+    Executables::at(handle, CUDA_ERROR_INVALID_VALUE);
+    enqueue(stream_at(stream), {});
+  });
+}
+
 CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream_handle) {
   return entry([&] {
     const auto executable = Executables::at(handle, CUDA_ERROR_INVALID_VALUE);

@@ -198,3 +198,12 @@ CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
     out(milliseconds) = std::chrono::duration<float, std::milli>(elapsed).count();
   });
 }
+
+// A driver keeps a function's older versions, whose names cuda.h gives to the newest.
+#ifdef cuEventElapsedTime
+#undef cuEventElapsedTime
+extern "C" [[gnu::visibility("default")]] CUresult cuEventElapsedTime(float* milliseconds,
+                                                                      CUevent start, CUevent end) {
+  return cuEventElapsedTime_v2(milliseconds, start, end);
+}
+#endif

@@ -42,7 +42,7 @@ TEST_CASE("GPUs differ from each other, but not between processes") {
     return passes([=] {
       CUuuid uuid{};
       char bus_id[16];
-      OK(cuDeviceGetUuid(&uuid, ordinal));
+      OK(cuDeviceGetUuid_v2(&uuid, ordinal));
       OK(cuDeviceGetPCIBusId(bus_id, sizeof bus_id, ordinal));
       std::cout << std::string(uuid.bytes, sizeof uuid.bytes) << bus_id;
     });

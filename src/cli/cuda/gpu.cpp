@@ -12,11 +12,17 @@
 
 namespace ringlet::cli {
 
+using driver::address_of;
+
+void check_cuda(int result, const std::string& action) {
+  if (result != 0) throw core::Error(RINGLET_ERROR_SYSTEM, driver::describe(result, action));
+}
+
 int gpu_count() {
   int count = 0;
-  if (const int result = cuda::init.attempt(0); result != cuda::error_no_device) {
-    cuda::check(result, cuda::init.action);
-    cuda::count_devices(&count);
+  if (const int result = driver::cuInit(0); result != driver::error_no_device) {
+    check_cuda(result, "start the CUDA driver");
+    check_cuda(driver::cuDeviceGetCount(&count), "count the GPUs");
   }
   if (count == 0) {
     core::fail(RINGLET_ERROR_SYSTEM,
@@ -41,79 +47,85 @@ bool finds_a_gpu(bool complaining) {
 }
 
 Gpu::Gpu(int ordinal) : ordinal_(ordinal) {
-  cuda::get_device(&device_, ordinal);
-  cuda::retain_context(&context_, device_);
+  check_cuda(driver::cuDeviceGet(&device_, ordinal), "find the GPU");
+  check_cuda(driver::cuDevicePrimaryCtxRetain(&context_, device_), "open the GPU");
   enter();
-  cuda::create_stream(&stream_, cuda::stream_non_blocking);
+  check_cuda(driver::cuStreamCreate(&stream_, driver::stream_non_blocking), "create a stream");
 }
 
 Gpu::~Gpu() {
-  cuda::set_context.attempt(context_);
-  cuda::destroy_stream.attempt(stream_);
+  driver::cuCtxSetCurrent(context_);
+  driver::cuStreamDestroy_v2(stream_);
 }
+
+void Gpu::enter() const { check_cuda(driver::cuCtxSetCurrent(context_), "choose the GPU"); }
 
 std::string Gpu::name() const {
   std::array<char, 256> name{};
-  cuda::get_name(name.data(), name.size() - 1, device_);
+  check_cuda(driver::cuDeviceGetName(name.data(), name.size() - 1, device_), "name the GPU");
   return name.data();
 }
 
 Gpu::Memory Gpu::allocate(std::size_t bytes, bool mappable) const {
-  void* memory = nullptr;
   if (mappable) {
+    void* memory = nullptr;
     if (const auto result = ringlet_mem_alloc_cuda(ordinal_, bytes, &memory))
       throw core::Error(result, ringlet_last_error());
     return {static_cast<std::byte*>(memory), ringlet_mem_free};
   }
   enter();
-  cuda::check(cuda::allocate.attempt(&memory, bytes),
-              fmt::format("allocate {} on GPU {}", core::format_bytes(bytes), ordinal_));
-  return {static_cast<std::byte*>(memory), [this](std::byte* owned) {
-            cuda::set_context.attempt(context_);
-            cuda::release.attempt(owned);
+  driver::Address address = 0;
+  check_cuda(driver::cuMemAlloc_v2(&address, bytes),
+             fmt::format("allocate {} on GPU {}", core::format_bytes(bytes), ordinal_));
+  return {reinterpret_cast<std::byte*>(address), [this](std::byte* owned) {
+            driver::cuCtxSetCurrent(context_);
+            driver::cuMemFree_v2(address_of(owned));
           }};
 }
 
 void Gpu::copy(std::byte* to, const std::byte* from, std::size_t bytes) const {
   enter();
-  if (bytes > 0) cuda::copy(to, from, bytes, stream_);
+  if (bytes > 0)
+    check_cuda(driver::cuMemcpyDtoDAsync_v2(address_of(to), address_of(from), bytes, stream_),
+               "copy on the GPU");
 }
 
 void Gpu::upload(std::byte* to, const void* from, std::size_t bytes) const {
   finish();
-  if (bytes > 0) cuda::upload(to, from, bytes, stream_);
+  if (bytes > 0)
+    check_cuda(driver::cuMemcpyHtoDAsync_v2(address_of(to), from, bytes, stream_), "upload data");
   finish();
 }
 
 void Gpu::download(void* to, const std::byte* from, std::size_t bytes) const {
   finish();
-  if (bytes > 0) cuda::download(to, from, bytes, stream_);
+  if (bytes > 0)
+    check_cuda(driver::cuMemcpyDtoHAsync_v2(to, address_of(from), bytes, stream_), "download data");
   finish();
 }
 
 void Gpu::finish() const {
   enter();
-  cuda::finish_stream(stream_);
+  check_cuda(driver::cuStreamSynchronize(stream_), "finish the GPU's work");
 }
 
 std::function<void()> Gpu::capture(const std::function<void()>& calls) const {
   enter();
-  cuda::Handle graph = nullptr;
-  cuda::Handle instance = nullptr;
-  cuda::begin_capture(stream_, cuda::capture_thread_local);
+  driver::Graph graph = nullptr;
+  driver::GraphExec instance = nullptr;
+  check_cuda(driver::cuStreamBeginCapture_v2(stream_, driver::capture_thread_local), "capture");
   calls();
-  cuda::end_capture(stream_, &graph);
-  const int result = cuda::instantiate.attempt(&instance, graph, 0);
-  cuda::destroy_graph(graph);
-  cuda::check(result, cuda::instantiate.action);
-  const std::shared_ptr<void> owner(instance,
-                                    [](void* own) { cuda::destroy_instance.attempt(own); });
+  check_cuda(driver::cuStreamEndCapture(stream_, &graph), "end a capture");
+  const int result = driver::cuGraphInstantiateWithFlags(&instance, graph, 0);
+  driver::cuGraphDestroy(graph);
+  check_cuda(result, "instantiate a graph");
+  const std::shared_ptr<CUgraphExec_st> owner(instance, std::ref(driver::cuGraphExecDestroy));
   // Otherwise the first launch uploads it, while another rank's kernel may be spinning.
-  if (cuda::find(cuda::upload_graph.name) != nullptr) cuda::upload_graph(instance, stream_);
+  check_cuda(driver::cuGraphUpload(instance, stream_), "upload a graph");
   finish();
   return [this, owner] {
     enter();
-    cuda::launch_graph(owner.get(), stream_);
+    check_cuda(driver::cuGraphLaunch(owner.get(), stream_), "launch a graph");
   };
 }
 

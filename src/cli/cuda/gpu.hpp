@@ -6,10 +6,12 @@
 #include <memory>
 #include <string>
 
-#include "cli/cuda/driver.hpp"
+#include "ringlet/detail/cuda_driver.hpp"
 
 namespace ringlet::cli {
 
+// Throws "cannot ACTION: REASON" unless the driver's result is success.
+void check_cuda(int result, const std::string& action);
 // Starts the driver, which a process forked later cannot use. Throws if there is no GPU.
 int gpu_count();
 // Asks in a child, so that this process can still fork. With `complaining` it says why not.
@@ -26,8 +28,8 @@ class Gpu {
 
   int ordinal() const { return ordinal_; }
   std::string name() const;
-  cuda::Handle stream() const { return stream_; }
-  void enter() const { cuda::set_context(context_); }
+  driver::Stream stream() const { return stream_; }
+  void enter() const;
 
   // Mappable memory is ringlet_mem_alloc_cuda's, and the other kind is cudaMalloc's.
   Memory allocate(std::size_t bytes, bool mappable) const;
@@ -44,8 +46,8 @@ class Gpu {
  private:
   int ordinal_;
   int device_ = 0;
-  cuda::Handle context_ = nullptr;
-  cuda::Handle stream_ = nullptr;
+  driver::Context context_ = nullptr;
+  driver::Stream stream_ = nullptr;
 };
 
 }  // namespace ringlet::cli

@@ -5,7 +5,6 @@
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/Event.h>
 #include <c10/core/StreamGuard.h>
-#include <dlfcn.h>
 
 #include <algorithm>
 #include <array>
@@ -17,6 +16,7 @@
 #include <vector>
 
 #include "errors.hpp"
+#include "ringlet/detail/cuda_driver.hpp"
 
 namespace ringlet::pytorch {
 
@@ -31,18 +31,11 @@ inline c10::impl::VirtualGuardImpl cuda() { return {c10::kCUDA}; }
 
 // PyTorch 2.11 has no device-generic way to ask, so this asks the driver that it has loaded.
 inline bool is_capturing(const c10::Stream& stream) {
-  void* const handle = stream.native_handle();
+  const auto handle = static_cast<driver::Stream>(stream.native_handle());
   if (handle == nullptr) return false;  // the legacy default stream cannot be captured
-  using Ask = int (*)(void* stream, int* status, void* id, void* graph, void* nodes, void* count);
-  static const auto ask = [] {
-    void* const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    return reinterpret_cast<Ask>(driver ? dlsym(driver, "cuStreamGetCaptureInfo_v2") : nullptr);
-  }();
-  if (ask == nullptr) fail("CUDA tensors need NVIDIA's driver, libcuda.so.1, for CUDA 12 or newer");
   int status = 0;
-  if (const int result = ask(handle, &status, nullptr, nullptr, nullptr, nullptr)) {
-    fail("cannot use the stream: CUDA error " + std::to_string(result));
-  }
+  const int result = driver::get_capture_info(handle, &status, nullptr, nullptr, nullptr, nullptr);
+  if (result != 0) fail(driver::describe(result, "use the stream"));
   return status != 0;
 }
 
