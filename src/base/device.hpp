@@ -14,12 +14,17 @@
 
 namespace ringlet::core {
 
-// A stream is the caller's handle. These two mean the legacy default stream.
+// The handles 0 and 1 both name the legacy default stream.
 inline bool is_legacy_stream(const void* stream) {
   return reinterpret_cast<std::uintptr_t>(stream) <= 1;
 }
 
-// Without padding: it is sent to other ranks.
+// Why something cannot be done, for a caller that has another way or only warns.
+struct Obstacle {
+  std::string reason;
+};
+
+// It is sent to other ranks as bytes, so it has no padding.
 struct GpuIdentity {
   std::array<char, 16> uuid{};
   std::array<char, 16> bus_id{};  // such as "0000:3b:00.0"
@@ -27,15 +32,16 @@ struct GpuIdentity {
   std::int32_t multiprocessors = 0;
 };
 
-// Memory or a mapping of it, which goes when this does. That may wait for running kernels, unless
-// it was allocated with Sharing::none.
+// Owns GPU memory, or a mapping of it. The destructor may wait for running kernels, unless the
+// memory was allocated with Sharing::none.
 struct DeviceMemory {
   virtual ~DeviceMemory() = default;
   std::byte* data = nullptr;  // as kernels see it
 };
 using DeviceMemoryPtr = std::shared_ptr<DeviceMemory>;
 
-// How another process can map it. A descriptor's memory outlives its owner; a handle's does not.
+// How another process can map an allocation. Memory that is shared by a file descriptor outlives
+// the process that allocated it; memory that is shared by a legacy IPC handle does not.
 enum class Sharing : std::uint32_t { none, descriptor, handle };
 
 // A range in an allocation, for another process.
@@ -81,15 +87,15 @@ class Device {
   virtual DeviceMemoryPtr import(const Export& exported) = 0;
   // Lets this GPU use memory of another that this process has opened.
   virtual void reach(int owner, const std::byte* data, std::size_t bytes) = 0;
-  // False if the driver says that this GPU cannot map that one. It need not know of it.
+  // False if the driver says that this GPU cannot map `other`. True for one that it cannot see.
   virtual bool may_reach(const GpuIdentity& other) = 0;
 
   // Complete on return. They wait for no stream of the caller's.
   virtual void write(std::byte* to, const void* from, std::size_t bytes) = 0;
   virtual void read(void* to, const std::byte* from, std::size_t bytes) = 0;
 
-  // Why a NIC cannot use this GPU's memory, or "". It can use only that of Sharing::handle.
-  virtual std::string nic_obstacle() = 0;
+  // Why a NIC cannot use this GPU's memory. A NIC can only ever use that of Sharing::handle.
+  virtual std::optional<Obstacle> nic_obstacle() = 0;
   // For whole pages. Throws if the driver has none to give.
   virtual Descriptor export_dma_buf(const std::byte* data, std::size_t bytes) = 0;
   // Lets running kernels see all that a NIC has finished writing. Most GPUs need nothing for that.
@@ -97,10 +103,10 @@ class Device {
 
   virtual std::unique_ptr<DeviceQueue> make_queue() = 0;
   virtual bool capturing(void* stream) = 0;
-  // Done when all that the stream now holds is. Not while it is captured.
+  // An event that is done once the stream's present work is. The stream must not be capturing.
   virtual std::shared_ptr<DeviceEvent> mark(void* stream) = 0;
-  // Why `ranks` threads that share this GPU may deadlock as this process is set up, or "".
-  virtual std::string sharing_hazard(int ranks) = 0;
+  // Why `ranks` threads that share this GPU may deadlock with this process's CUDA settings.
+  virtual std::optional<Obstacle> sharing_hazard(int ranks) = 0;
 };
 
 class Gpus {

@@ -91,14 +91,15 @@ class CudaDevice final : public Device {
     check(driver::cuStreamSynchronize(site_.stream), "copy from the GPU");
   }
 
-  std::string nic_obstacle() override {
+  std::optional<Obstacle> nic_obstacle() override {
     if (site_.attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) == 0 &&
         site_.attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) == 0) {
-      return "the GPU has no GPUDirect RDMA";
+      return Obstacle{"the GPU has no GPUDirect RDMA"};
     }
     const int ways = site_.attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS);
     const bool can_flush = (ways & CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) != 0;
-    return needs_flush_ && !can_flush ? "the driver cannot flush a NIC's writes" : "";
+    if (needs_flush_ && !can_flush) return Obstacle{"the driver cannot flush a NIC's writes"};
+    return std::nullopt;
   }
 
   Descriptor export_dma_buf(const std::byte* data, std::size_t bytes) override {
@@ -136,17 +137,18 @@ class CudaDevice final : public Device {
     return cuda::mark(site_, static_cast<CUstream>(stream));
   }
 
-  std::string sharing_hazard(int ranks) override {
+  std::optional<Obstacle> sharing_hazard(int ranks) override {
     // Streams that share a hardware queue wait for each other. Ringlet has a stream of its own.
     const char* queues = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");
     if (ranks >= (queues != nullptr ? std::strtol(queues, nullptr, 10) : 8)) {
-      return "their streams share hardware queues; set CUDA_DEVICE_MAX_CONNECTIONS=32";
+      return Obstacle{"their streams share hardware queues; set CUDA_DEVICE_MAX_CONNECTIONS=32"};
     }
     int mode = CU_MODULE_EAGER_LOADING;
     driver::cuModuleGetLoadingMode(&mode);
-    if (mode == CU_MODULE_EAGER_LOADING) return "";
-    return "the first launch of any other kernel may wait for a spinning one; set "
-           "CUDA_MODULE_LOADING=EAGER";
+    if (mode == CU_MODULE_EAGER_LOADING) return std::nullopt;
+    return Obstacle{
+        "the first launch of any other kernel may wait for a spinning one; set "
+        "CUDA_MODULE_LOADING=EAGER"};
   }
 
  private:
@@ -158,7 +160,8 @@ class CudaDevice final : public Device {
 
 class CudaGpus final : public Gpus {
  public:
-  // It succeeds for ordinary memory too, with a type of 0. Before cuInit there is no other kind.
+  // The query succeeds for pageable memory too, and gives it the type 0. It fails before cuInit,
+  // when no memory can be on a GPU.
   std::optional<int> locate(const void* memory) override {
     unsigned type = 0;
     int ordinal = 0;

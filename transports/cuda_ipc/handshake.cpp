@@ -15,7 +15,7 @@ Secret process_identity() {
 }
 
 // Memory that a rank offers to another thread of this process, by its address.
-class Shelf {
+class LocalOffers {
  public:
   void put(const DeviceMemoryPtr& memory) {
     const std::lock_guard lock(mutex_);
@@ -37,8 +37,8 @@ class Shelf {
   std::map<std::uint64_t, std::weak_ptr<DeviceMemory>> offers_;
 };
 
-Shelf& shelf() {
-  static Shelf& instance = *new Shelf;
+LocalOffers& local_offers() {
+  static LocalOffers& instance = *new LocalOffers;
   return instance;
 }
 
@@ -62,27 +62,28 @@ Task<std::string> Handshake::swap(std::string message) {
   co_return reply;
 }
 
-Task<std::string> Handshake::both(std::function<void()> action) {
-  std::string own;
+Task<Handshake::Outcome> Handshake::both(std::function<void()> action) {
+  std::string own;  // the error's message; an empty one on the wire means success
   try {
     action();
   } catch (...) {
     own = current_error().what();
   }
   const std::string theirs = co_await swap(own);
-  co_return own.empty() && !theirs.empty() ? "at the peer, " + theirs : own;
+  if (own.empty() && theirs.empty()) co_return std::nullopt;
+  co_return Obstacle{own.empty() ? "at the peer, " + theirs : own};
 }
 
-Task<std::string> Handshake::map_each_other(DeviceMemoryPtr own, std::size_t bytes,
-                                            DeviceMemoryPtr& seen) {
+Task<Handshake::Outcome> Handshake::map_each_other(DeviceMemoryPtr own, std::size_t bytes,
+                                                   DeviceMemoryPtr& seen) {
   Export mine;
   const std::function<void()> prepare = [&] {
     if (!device_->may_reach(peer_)) fail(RINGLET_ERROR_SYSTEM, "the two GPUs have no peer access");
     if (!same_process_) mine = device_->export_range(own->data, bytes);
   };
-  std::string reason = co_await both(prepare);
-  if (reason.empty() && same_process_) reason = co_await map_within_process(own, bytes, seen);
-  if (!reason.empty() || same_process_) co_return reason;
+  Outcome obstacle = co_await both(prepare);
+  if (!obstacle && same_process_) obstacle = co_await map_within_process(own, bytes, seen);
+  if (obstacle || same_process_) co_return obstacle;
 
   const std::string terms = Writer().put(mine.terms).bytes();
   const std::string reply = co_await swap(terms);
@@ -94,22 +95,22 @@ Task<std::string> Handshake::map_each_other(DeviceMemoryPtr own, std::size_t byt
   if (theirs.terms.sharing == Sharing::descriptor)
     theirs.file = co_await connection_.receive_file(never);
   const std::function<void()> import = [&] { seen = device_->import(theirs); };
-  reason = co_await both(import);
-  co_return reason;
+  obstacle = co_await both(import);
+  co_return obstacle;
 }
 
-Task<std::string> Handshake::map_within_process(DeviceMemoryPtr own, std::size_t bytes,
-                                                DeviceMemoryPtr& seen) {
-  shelf().put(own);
-  const std::string offer = Writer().put(Shelf::key_of(own)).put(bytes).bytes();
+Task<Handshake::Outcome> Handshake::map_within_process(DeviceMemoryPtr own, std::size_t bytes,
+                                                       DeviceMemoryPtr& seen) {
+  local_offers().put(own);
+  const std::string offer = Writer().put(LocalOffers::key_of(own)).put(bytes).bytes();
   const std::string reply = co_await swap(offer);
   const std::function<void()> reach = [&] {
     Reader reader(reply);
-    seen = shelf().find(reader.get<std::uint64_t>());
+    seen = local_offers().find(reader.get<std::uint64_t>());
     device_->reach(peer_.ordinal, seen->data, reader.get<std::size_t>());
   };
-  std::string reason = co_await both(reach);
-  co_return reason;
+  Outcome obstacle = co_await both(reach);
+  co_return obstacle;
 }
 
 }  // namespace ringlet::core

@@ -17,6 +17,8 @@ inline constexpr const char* by_handle = "cuda_ipc_legacy";
 
 class Handshake {
  public:
+  using Outcome = std::optional<Obstacle>;
+
   // `terms` must be the same at both ends.
   static Task<Handshake> open(Connection connection, Device& device, std::string terms);
 
@@ -26,19 +28,18 @@ class Handshake {
   Connection& connection() { return connection_; }
 
   Task<std::string> swap(std::string message);
-  // Does `action` here while the peer does its own. Gives why either failed, or "".
-  Task<std::string> both(std::function<void()> action);
+  // Does `action` here while the peer does its own. Gives why either failed, if one did.
+  Task<Outcome> both(std::function<void()> action);
 
-  // Each end maps the other's range, which `seen` then points to. Gives why not, or "". Within a
-  // process `seen` keeps the peer's `own` alive.
-  Task<std::string> map_each_other(DeviceMemoryPtr own, std::size_t bytes, DeviceMemoryPtr& seen);
+  // Each end maps the other's range, which `seen` then points to. Within a process, `seen`
+  // keeps the peer's `own` alive.
+  Task<Outcome> map_each_other(DeviceMemoryPtr own, std::size_t bytes, DeviceMemoryPtr& seen);
 
  private:
   Handshake(Connection connection, Device& device)
       : connection_(std::move(connection)), device_(&device) {}
 
-  Task<std::string> map_within_process(DeviceMemoryPtr own, std::size_t bytes,
-                                       DeviceMemoryPtr& seen);
+  Task<Outcome> map_within_process(DeviceMemoryPtr own, std::size_t bytes, DeviceMemoryPtr& seen);
 
   Connection connection_;
   Device* device_;

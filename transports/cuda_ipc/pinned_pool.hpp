@@ -24,11 +24,12 @@ struct Pinned final : DeviceMemory {
   DeviceMemoryPtr pin;
 };
 
-// What a rank keeps for the sake of one peer.
+// The memory that a rank shares with one peer: its own, and its mapping of the peer's.
 struct Holdings {
   DeviceMemoryPtr lent;
   DeviceMemoryPtr borrowed;
-  // Each end shuts its half once it has let go of what it borrowed.
+  // Memory shared by a legacy IPC handle must outlive the peer's mapping. Each end shuts its half
+  // of this socket once it has closed its mapping.
   Descriptor socket;
 };
 
@@ -45,10 +46,9 @@ class PinnedPool {
 
   std::shared_ptr<PinnedBuffer> take_buffer(std::size_t bytes);
 
-  // Nothing is released while the count of this GPU's ranks that have a peer in this process is
-  // above 0.
+  // Counts this GPU's ranks that have a peer in this process. Nothing is freed while there are any.
   void count_sharers(int change);
-  // Releases them, and earlier ones, as far as it is safe to.
+  // Frees these holdings and earlier ones, or keeps them until that is safe.
   void retire(std::vector<Holdings> holdings);
 
  private:

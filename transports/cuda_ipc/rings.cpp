@@ -5,6 +5,8 @@
 namespace ringlet::core {
 namespace {
 
+using Outcome = Handshake::Outcome;
+
 DeviceMemoryPtr allocate_rings(const Handshake& handshake, const char* way, std::size_t bytes) {
   Device& device = handshake.device();
   if (way != within_process)
@@ -13,28 +15,26 @@ DeviceMemoryPtr allocate_rings(const Handshake& handshake, const char* way, std:
   return device.allocate(bytes, handshake.same_gpu() ? Sharing::none : Sharing::handle);
 }
 
-Task<std::string> in_gpu_memory(Handshake& handshake, std::size_t bytes, Rings& rings) {
+Task<Outcome> in_gpu_memory(Handshake& handshake, std::size_t bytes, Rings& rings) {
   DeviceMemoryPtr& own = rings.holdings.lent;
   const std::function<void()> allocate = [&] {
     own = allocate_rings(handshake, rings.transport, bytes);
   };
-  std::string reason = co_await handshake.both(allocate);
-  if (reason.empty())
-    reason = co_await handshake.map_each_other(own, bytes, rings.holdings.borrowed);
-  if (!reason.empty()) co_return reason;
+  Outcome obstacle = co_await handshake.both(allocate);
+  if (!obstacle) obstacle = co_await handshake.map_each_other(own, bytes, rings.holdings.borrowed);
+  if (obstacle) co_return obstacle;
   rings.mine = own->data;
   rings.theirs = rings.holdings.borrowed->data;
-  co_return "";
+  co_return std::nullopt;
 }
 
-Task<std::string> in_host_memory(Handshake& handshake, std::size_t bytes, bool dialed,
-                                 Rings& rings) {
+Task<Outcome> in_host_memory(Handshake& handshake, std::size_t bytes, bool dialed, Rings& rings) {
   Descriptor file;
   const std::function<void()> create = [&] {
     if (dialed) grow_shared_file(file = create_shared_file("ringlet-gpu-rings"), 2 * bytes);
   };
-  std::string reason = co_await handshake.both(create);
-  if (!reason.empty()) co_return reason;
+  Outcome obstacle = co_await handshake.both(create);
+  if (obstacle) co_return obstacle;
   if (dialed) co_await handshake.connection().send_file(file, never);
   if (!dialed) file = co_await handshake.connection().receive_file(never);
   const std::function<void()> pin = [&] {
@@ -44,11 +44,11 @@ Task<std::string> in_host_memory(Handshake& handshake, std::size_t bytes, bool d
     rings.mine = rings.holdings.borrowed->data + (dialed ? 0 : bytes);
     rings.theirs = rings.holdings.borrowed->data + (dialed ? bytes : 0);
   };
-  reason = co_await handshake.both(pin);
-  co_return reason;
+  obstacle = co_await handshake.both(pin);
+  co_return obstacle;
 }
 
-Task<std::string> test(Handshake& handshake, bool dialed, const Rings& rings) {
+Task<Outcome> test(Handshake& handshake, bool dialed, const Rings& rings) {
   const auto pattern = [](bool from_dialer) -> std::uint64_t {
     return from_dialer ? 0x0123456789abcdef : 0xf1e2d3c4b5a69788;
   };
@@ -61,9 +61,9 @@ Task<std::string> test(Handshake& handshake, bool dialed, const Rings& rings) {
     handshake.device().read(&got, rings.mine + offsetof(Ring, probe), sizeof got);
     if (got != pattern(!dialed)) fail(RINGLET_ERROR_SYSTEM, "a test pattern did not arrive");
   };
-  std::string reason = co_await handshake.both(write);
-  if (reason.empty()) reason = co_await handshake.both(read);
-  co_return reason;
+  Outcome obstacle = co_await handshake.both(write);
+  if (!obstacle) obstacle = co_await handshake.both(read);
+  co_return obstacle;
 }
 
 }  // namespace
@@ -78,16 +78,16 @@ Task<Rings> map_rings(Handshake& handshake, std::vector<std::string> allowed, st
   for (const char* way : ways) {
     if (!allows(allowed, way)) continue;
     rings.transport = way;
-    std::string reason;
+    Outcome obstacle;
     if (way == shm_transport.name) {
-      reason = co_await in_host_memory(handshake, bytes, dialed, rings);
+      obstacle = co_await in_host_memory(handshake, bytes, dialed, rings);
     } else {
-      reason = co_await in_gpu_memory(handshake, bytes, rings);
+      obstacle = co_await in_gpu_memory(handshake, bytes, rings);
       // Host memory needs no test, and the driver's copies are not meant for it.
-      if (reason.empty()) reason = co_await test(handshake, dialed, rings);
+      if (!obstacle) obstacle = co_await test(handshake, dialed, rings);
     }
-    if (reason.empty()) co_return rings;
-    rings.reasons.push_back(fmt::format("{}: {}", way, reason));
+    if (!obstacle) co_return rings;
+    rings.reasons.push_back(fmt::format("{}: {}", way, obstacle->reason));
     // A handle must be closed before its memory is freed.
     const std::function<void()> close = [&] { rings.holdings.borrowed.reset(); };
     co_await handshake.both(close);

@@ -148,10 +148,10 @@ void GpuRank::agree_on_gpus(double timeout) {
   std::erase_if(threads, [&](int rank) { return !communicator_.roster.shares_process(rank); });
   if (threads.size() < 2) return;
   wiring_->note_shared_gpu();
-  const std::string hazard = device.sharing_hazard(static_cast<int>(threads.size()));
-  if (!hazard.empty() && threads[0] == communicator_.rank) {
+  const auto hazard = device.sharing_hazard(static_cast<int>(threads.size()));
+  if (hazard && threads[0] == communicator_.rank) {
     log(RINGLET_LOG_WARNING, "{} ranks share GPU {} in one process, and may deadlock: {}",
-        threads.size(), device.identity.ordinal, hazard);
+        threads.size(), device.identity.ordinal, hazard->reason);
   }
 }
 

@@ -36,12 +36,12 @@ bool GpuWatchdog::report_fault() {
   return !services_.errors.failed();
 }
 
-// Each way ends in a failure, at once or by the control thread.
+// Every branch fails the communicator, either here or later on the control thread.
 void GpuWatchdog::report(FaultKind kind) {
   const Signature& mine = status_.expected.signature;
   const std::string label = services_.calls.label_with(mine.label);
   const int peer = status_.fault_peer;
-  // The peer's notice says why.
+  // The peer took back its memory because it failed, and its own error will arrive.
   if (kind == FaultKind::withdrawn)
     return services_.watchdog.lose({describe(mine, label), 0, peer});
   const std::string their_label = services_.calls.label_with(status_.got.signature.label);
@@ -101,7 +101,8 @@ void GpuWatchdog::tend(int block, int peer, Deadline now) {
         services_.calls.label_with(operation.call.signature.label);
     known.ended = ended;
     known.next_check = after(check_seconds, now);
-    // The block may have moved on meanwhile, and the words be of two stalls. The next look tells.
+    // The block may have moved on while this read, so that the words mix two stalls. Nothing is
+    // done with them until the next tick has found `ended` unchanged.
     return;
   }
   services_.watchdog.tend(operation, peer, now);

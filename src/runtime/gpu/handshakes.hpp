@@ -21,7 +21,7 @@ struct Agenda {
 void run_handshakes(const Services& services, ConnectionBroker& connections, Device& device,
                     const Agenda& agenda);
 
-// For what another thread delivers.
+// A short sleep, between looks for something that another thread delivers.
 Reactor::Wait poll_again(Reactor& reactor);
 
 }  // namespace ringlet::core

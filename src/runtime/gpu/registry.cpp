@@ -38,11 +38,11 @@ Task<> Registry::share(Handshake& handshake, int peer, Registration& registratio
   const auto own = std::make_shared<DeviceMemory>();
   own->data = registration.memory;
   Holdings holdings;
-  const std::string reason =
+  const Handshake::Outcome obstacle =
       co_await handshake.map_each_other(own, registration.bytes, holdings.borrowed);
-  if (!reason.empty()) {
+  if (obstacle) {
     log(RINGLET_LOG_INFO, "ranks {} and {} cannot map each other's registered memory: {}",
-        services_.roster.rank, peer, reason);
+        services_.roster.rank, peer, obstacle->reason);
     co_return;
   }
   const std::string address =

@@ -130,18 +130,18 @@ std::vector<std::unique_ptr<DirectSlots>> Wiring::try_direct(
   std::vector<std::unique_ptr<DirectSlots>> direct(links.size());
   if (!settings_.gpu_direct || direct_refused_) return direct;
   const std::size_t bytes = DirectSlots::size(piece_bytes_);
-  std::string obstacle = device_.nic_obstacle();
+  std::optional<Obstacle> obstacle = device_.nic_obstacle();
   Holdings held;
   try {
-    if (obstacle.empty()) held.lent = device_.allocate(links.size() * bytes, Sharing::handle);
+    if (!obstacle) held.lent = device_.allocate(links.size() * bytes, Sharing::handle);
   } catch (const Error& error) {
-    obstacle = error.what();
+    obstacle = Obstacle{error.what()};
   }
   const int rank = services_.roster.rank;
   for (std::size_t i = 0; i < links.size(); ++i) {
     if (held.lent)
       direct[i] = std::make_unique<DirectSlots>(device_, held.lent->data + i * bytes, piece_bytes_);
-    const std::string reason = direct[i] ? links[i]->attach(*direct[i]) : obstacle;
+    const std::string reason = direct[i] ? links[i]->attach(*direct[i]) : obstacle->reason;
     if (reason.empty()) {
       log(RINGLET_LOG_INFO, "rank {}'s wire to rank {} uses GPUDirect", rank, peer);
       continue;
