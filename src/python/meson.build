@@ -24,6 +24,7 @@ python.install_sources(
   'ringlet/_extension.py',
   'ringlet/_files.py',
   'ringlet/_monitored.py',
+  'ringlet/_names.py',
   'ringlet/_registration.py',
   'ringlet/_rendezvous.py',
   'ringlet/_replace.py',

@@ -1,6 +1,8 @@
 """What the installed package holds, and how PyTorch finds it."""
 
+import ast
 import ctypes
+import graphlib
 import importlib.metadata
 import subprocess
 import sys
@@ -83,3 +85,24 @@ def test_a_failure_to_register_does_not_break_importing_pytorch(monkeypatch):
     monkeypatch.delattr(dist.Backend, "register_backend")
     with pytest.warns(UserWarning, match="cannot register"):
         _registration.register()
+
+
+def test_the_modules_import_each_other_in_no_circle():
+    """Imports inside functions count too."""
+    top = ROOT / "src/python"
+    trees = {
+        ".".join(path.relative_to(top).with_suffix("").parts): ast.parse(path.read_text())
+        for path in (top / "ringlet").rglob("*.py")
+    }
+
+    def imported(node):
+        if isinstance(node, ast.ImportFrom):
+            return [node.module, *(f"{node.module}.{name.name}" for name in node.names)]
+        return [name.name for name in node.names] if isinstance(node, ast.Import) else []
+
+    graph = {
+        module: {name for node in ast.walk(tree) for name in imported(node)} & trees.keys()
+        for module, tree in trees.items()
+    }
+    assert "ringlet._replace" in graph["ringlet._registration"]
+    graphlib.TopologicalSorter(graph).prepare()

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from ranks import ROOT, python
-from ringlet._replace import replaced_names
+from ringlet._names import replaced_names
 from values import expect_same
 
 HERE = Path(__file__).parent

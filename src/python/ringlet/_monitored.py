@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Any
 
-from ringlet._registration import NAME
+from ringlet._names import NAME
 
 
 def monitored_barrier(original: Any, arguments: dict[str, Any]) -> Any:

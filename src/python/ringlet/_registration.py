@@ -12,7 +12,8 @@ import sys
 import warnings
 from typing import Any
 
-NAME = "ringlet"
+from ringlet import _monitored, _rendezvous, _replace
+from ringlet._names import NAME
 
 
 def register() -> None:
@@ -40,8 +41,6 @@ def register_on_import() -> None:
 
 def _wrap_pytorch(dist: Any) -> None:
     """Each wrapper passes other backends' groups straight through."""
-    from ringlet import _monitored, _rendezvous, _replace
-
     wrappers = {
         "init_process_group": _rendezvous.init_process_group,
         "monitored_barrier": _monitored.monitored_barrier,
@@ -77,10 +76,10 @@ def create_backend(store: Any, rank: int, size: int, name: str, timeout: Any, al
 
 
 def _create(group: Any, _options: object) -> Any:
-    from ringlet._replace import alias
     from ringlet._shrink import mend_shrink_group
 
     mend_shrink_group()
+    alias = _replace.alias.get()
     return create_backend(
-        group.store, group.group_rank, group.group_size, group.group_id, group.timeout, alias.get()
+        group.store, group.group_rank, group.group_size, group.group_id, group.timeout, alias
     )

@@ -4,8 +4,7 @@ import os
 import re
 from typing import Any
 
-from ringlet._registration import NAME
-from ringlet._replace import backends_by_device, replaced_names
+from ringlet._names import NAME, backends_by_device, replaced_names
 
 
 def init_process_group(original: Any, arguments: dict[str, Any]) -> Any:

@@ -5,30 +5,12 @@ it. The backend's ``name()`` says "ringlet".
 """
 
 import contextvars
-import os
-import re
 from typing import Any
 
-from ringlet._registration import NAME
+from ringlet._names import NAME, backends_by_device, replaced_names
 
 # What the program called the backend that is being made.
 alias = contextvars.ContextVar("alias", default=NAME)
-
-
-def replaced_names() -> set[str]:
-    text = os.environ.get("RINGLET_REPLACE", "")
-    names = set(re.findall(r"[^\s,;\"']+", text.lower())) - {"none", "off", "no", "false", "0"}
-    if names & {"all", "on", "yes", "true", "1"}:
-        return {"gloo", "nccl"}
-    if names - {"gloo", "nccl"}:
-        raise ValueError(f"RINGLET_REPLACE is {text!r}, but must name gloo, nccl, both or none")
-    return names
-
-
-def backends_by_device(backend: object) -> dict[str, str]:
-    from torch.distributed import BackendConfig
-
-    return dict(BackendConfig(backend or "undefined").get_device_backend_map())
 
 
 def make_group(original: Any, arguments: dict[str, Any]) -> Any:

@@ -15,7 +15,7 @@ from typing import Any
 
 from torch.distributed import distributed_c10d
 
-from ringlet._registration import NAME
+from ringlet._names import NAME
 
 _c10d: Any = distributed_c10d
 

@@ -8,7 +8,8 @@ import torch
 import torch.distributed as dist
 
 from ringlet._extension import load
-from ringlet._registration import NAME, create_backend
+from ringlet._names import NAME
+from ringlet._registration import create_backend
 
 
 @dataclasses.dataclass
