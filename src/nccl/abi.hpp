@@ -15,9 +15,6 @@
 
 namespace ringlet::nccl {
 
-// The release whose interface this is.
-inline constexpr int version = 23203;
-
 // Later releases have more, for which PyTorch has no case.
 enum class Result : int {
   success,

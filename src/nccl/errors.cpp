@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "log.hpp"
+#include "variables/log.hpp"
 
 namespace ringlet::nccl {
 namespace {
@@ -49,6 +49,10 @@ Failure current_failure() {
     throw;
   } catch (const Failure& failure) {
     return failure;
+  } catch (const std::invalid_argument& error) {
+    return {Result::invalid_argument, error.what()};
+  } catch (const std::domain_error& error) {
+    return {Result::invalid_usage, error.what()};
   } catch (const std::exception& error) {
     return {Result::system_error, error.what()};
   }
@@ -88,5 +92,11 @@ NCCL_EXPORT const char* ncclGetErrorString(Result result) {
   return index < std::size(texts) ? texts[index] : "unknown result";
 }
 NCCL_TWIN(ncclGetErrorString);
+
+NCCL_EXPORT void ncclResetDebugInit() { reset_log(); }
+NCCL_TWIN(ncclResetDebugInit);
+
+NCCL_EXPORT void ncclResetDebugInitInternal() { reset_log(); }
+NCCL_TWIN(ncclResetDebugInitInternal);
 
 }  // namespace ringlet::nccl

@@ -12,7 +12,6 @@ nccl_lib = shared_library(
   'errors.cpp',
   'group.cpp',
   'lifetime.cpp',
-  'log.cpp',
   'memory.cpp',
   'set_up.cpp',
   'settings.cpp',

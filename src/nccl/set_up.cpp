@@ -1,6 +1,5 @@
 // The entry points that make communicators.
 #include "cuda.hpp"
-#include "environment.hpp"
 #include "group.hpp"
 
 namespace ringlet::nccl {
@@ -11,7 +10,7 @@ constexpr std::string_view address_mark = "at: ";
 
 Id make_id(const Settings& settings) {
   Id id;
-  check(ringlet_id_create(RingletConfig(settings), &id));
+  check(ringlet_id_create(settings.config(), &id));
   return id;
 }
 
@@ -27,7 +26,7 @@ Task making(Comm** result, Settings settings, int device, const SharedComm& pare
   const SharedComm comm = Comm::make(std::move(settings), device);
   const auto work = [comm, make] {
     ringlet_comm_t made = nullptr;
-    make(RingletConfig(comm->settings), &made);
+    make(comm->settings.config(), &made);
     comm->adopt(made);
   };
   return {work, parent, comm, result};
@@ -117,7 +116,7 @@ NCCL_EXPORT Result ncclCommInitRankScalable(Comm** comm, int size, int rank, int
     if (rank > 0 && rank < id_count && std::memcmp(ids, ids + rank, sizeof *ids) != 0) {
       task.work = [join = task.work, spare = ids[rank], settings = task.made->settings] {
         ringlet_comm_t alone = nullptr;
-        ringlet_comm_init(&spare, 0, 1, RingletConfig(settings), &alone);
+        ringlet_comm_init(&spare, 0, 1, settings.config(), &alone);
         ringlet_comm_destroy(alone);
         join();
       };

@@ -3,6 +3,7 @@
 #
 #   ringlet/                the Python sources
 #     backend/              the c10d backend's sources, compiled on first use
+#     backend/variables/    the reading of NCCL's variables, which it shares with libnccl.so.2
 #     bin/ringlet           the command
 #     include/ringlet/      the public headers
 #     lib/libringlet*.so.0  the library, and the reducer
@@ -48,6 +49,7 @@ configure_file(
   install_tag: wheel_tag,
 )
 install_subdir('backend', install_dir: package_dir, install_tag: wheel_tag)
+install_subdir('../nccl/variables', install_dir: package_dir / 'backend', install_tag: wheel_tag)
 install_subdir('../../include/ringlet', install_dir: package_dir / 'include', install_tag: wheel_tag)
 
 relocate = [python, files('relocate.py'), find_program('patchelf'), '@INPUT@', '@OUTPUT@']

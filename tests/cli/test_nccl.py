@@ -33,6 +33,19 @@ assert list(values) == [3, 10]
 ok(nccl.ncclCommDestroy(comm))
 """
 
+# Each rank's buffer holds one number, and the order in which those are added shows in the sum.
+SUMS = """
+import array
+sums, own = set(), [2.0**24, 1, -(2.0**24), 3, 0.7][rank]
+for length in (1, 33, 1000, 300_001):
+    values = array.array("f", [own]) * length
+    address = ctypes.c_void_p(values.buffer_info()[0])
+    ok(nccl.ncclAllReduce(address, address, ctypes.c_size_t(length), 7, 0, comm, None))
+    sums |= set(values)
+ok(nccl.ncclCommDestroy(comm))
+assert len(sums) == 1 and abs(min(sums) - 4.7) < 2, sums
+"""
+
 
 def two_ranks(**variables: str) -> Finished:
     return ringlet("run", "-n", "2", "--replace", "nccl", sys.executable, "-c", RANK, **variables)
@@ -95,8 +108,9 @@ def test_what_it_lacks_is_refused_and_documented() -> None:
         ),
         ({"NCCL_SHM_DISABLE": "1", "RINGLET_TRANSPORTS": "shm"}, "over shm"),
         ({"NCCL_ALGO": "Ring"}, "will use ring"),
-        ({"NCCL_ALGO": "ring;allreduce:Tree"}, "will use tree"),
+        ({"NCCL_ALGO": "nvls;allreduce:Ring"}, "will use ring"),
         ({"NCCL_ALGO": "^Ring,NVLS,CollnetDirect,CollNet,PAT"}, "tree"),
+        ({"NCCL_IB_GID_INDEX": "-1"}, "over shm"),
         ({"NCCL_SOCKET_IFNAME": "=lo", "NCCL_IB_HCA": "^mlx5_0:1"}, "NCCL version 2.32.3"),
     ],
 )
@@ -119,6 +133,26 @@ def test_a_bad_variable_is_named(name: str, value: str, message: str) -> None:
     done = two_ranks(**{name: value})
     assert done.returncode == 1
     assert message in done.stderr
+
+
+@pytest.mark.parametrize("algorithms", ["allreduce:tree", "ring; AllReduce:Tree", "Tree"])
+def test_the_tree_gives_one_sum_at_every_position_and_length(algorithms: str) -> None:
+    code = RANK.replace("comm), 2, id", "comm), 5, id").partition("values =")[0] + SUMS
+    done = ringlet(
+        "run", "-n", "5", "--replace", "nccl", sys.executable, "-c", code, NCCL_ALGO=algorithms
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_variables_come_from_the_environment_and_then_from_a_file(tmp_path: Path) -> None:
+    (tmp_path / ".nccl.conf").write_text("#NCCL_DEBUG=none\nNCCL_DEBUG = trace\r\nNCCL_ALGO=Rng\n")
+    (tmp_path / "chosen").write_text("NCCL_DEBUG=trace\nNCCL_SHM_DISABLE=1")
+    home = {"HOME": str(tmp_path)}
+    assert 'NCCL_ALGO names "rng"' in two_ranks(**home).stderr
+    assert "will use ring" in two_ranks(**home, NCCL_ALGO="ring").stdout
+    assert "over tcp" in two_ranks(**home, NCCL_CONF_FILE=str(tmp_path / "chosen")).stdout
+    done = two_ranks(**home, NCCL_CONF_FILE="absent")
+    assert (done.returncode, "cannot read NCCL_CONF_FILE, absent" in done.stderr) == (0, True)
 
 
 def test_the_log_goes_to_a_file_for_each_process(tmp_path: Path) -> None:

@@ -1,41 +1,45 @@
-#include "log.hpp"
+// NCCL_DEBUG and NCCL_DEBUG_FILE. With neither, Ringlet's log stays as it is.
+#pragma once
 
 #include <unistd.h>
 
 #include <array>
 #include <atomic>
+#include <cerrno>
 #include <cstdio>
+#include <cstring>
 #include <map>
 #include <mutex>
 
 #include "environment.hpp"
+#include "ringlet/ringlet.h"
 
 namespace ringlet::nccl {
-namespace {
+namespace logging {
 
-std::mutex reading;
-bool has_been_read = false;
+inline std::mutex reading;
+inline bool has_been_read = false;
 // Never closed, since another thread may be writing. Null while the log is Ringlet's.
-std::atomic<std::FILE*> sink{nullptr};
-std::atomic<int> sink_level{0};
+inline std::atomic<std::FILE*> sink{nullptr};
+inline std::atomic<int> sink_level{0};
 
-std::string host_name() {
+inline std::string host_name() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
   return {name.data(), std::strcspn(name.data(), ".")};
 }
 
-void write_line(const char* kind, const char* message) {
+inline void write_line(const char* kind, const char* message) {
   std::fprintf(sink, "%s:%d NCCL %s %s\n", host_name().c_str(), getpid(), kind, message);
   std::fflush(sink);
 }
 
-void deliver(void* /*context*/, ringlet_log_level_t level, const char* message) {
+inline void deliver(void* /*context*/, ringlet_log_level_t level, const char* message) {
   constexpr const char* kinds[] = {"", "WARN", "WARN", "INFO", "TRACE"};
   if (level <= sink_level) write_line(kinds[level], message);
 }
 
-std::FILE* open_sink(const std::string& pattern) {
+inline std::FILE* open_sink(const std::string& pattern) {
   if (pattern.empty()) return stdout;
   std::string path;
   for (std::size_t i = 0; i < pattern.size(); ++i) {
@@ -53,7 +57,12 @@ std::FILE* open_sink(const std::string& pattern) {
   return stdout;
 }
 
-void read_variables() {
+inline std::string dotted(int release) {
+  return std::to_string(release / 10000) + "." + std::to_string(release / 100 % 100) + "." +
+         std::to_string(release % 100);
+}
+
+inline void read_variables() {
   has_been_read = true;
   const std::string word = lower(variable("NCCL_DEBUG"));
   const std::string file = variable("NCCL_DEBUG_FILE");
@@ -71,41 +80,40 @@ void read_variables() {
   sink_level = level != levels.end() ? level->second : RINGLET_LOG_WARNING;
   if (level == levels.end()) {
     const std::string complaint =
-        fmt::format("NCCL_DEBUG is \"{}\", which is none of VERSION, WARN, INFO and TRACE", word);
+        "NCCL_DEBUG is \"" + word + "\", which is none of VERSION, WARN, INFO and TRACE";
     write_line("WARN", complaint.c_str());
   }
   if (word != "none") {
-    const std::string versions = fmt::format(
-        "{}.{}.{}, provided by Ringlet {}.{}.{}", version / 10000, version / 100 % 100,
-        version % 100, RINGLET_VERSION_MAJOR, RINGLET_VERSION_MINOR, RINGLET_VERSION_PATCH);
+    const std::string versions =
+        dotted(version) + ", provided by Ringlet " + dotted(RINGLET_VERSION);
     write_line("version", versions.c_str());
   }
   ringlet_set_log_callback(deliver, nullptr,
                            static_cast<ringlet_log_level_t>(std::max(sink_level.load(), 1)));
 }
 
-}  // namespace
+}  // namespace logging
 
-void start_log() {
-  const std::lock_guard lock(reading);
-  if (!has_been_read) read_variables();
+// Reads the variables, unless that has been done.
+inline void start_log() {
+  const std::lock_guard lock(logging::reading);
+  if (!logging::has_been_read) logging::read_variables();
 }
 
-void log_error(const std::string& message) {
+// Has the next start_log() read them again.
+inline void reset_log() {
+  const std::lock_guard lock(logging::reading);
+  logging::has_been_read = false;
+}
+
+// Programs seldom print more than a result's name, which would not say which rank did what.
+inline void log_error(const std::string& message) {
   start_log();
-  if (sink != nullptr) return deliver(nullptr, RINGLET_LOG_ERROR, message.c_str());
+  if (logging::sink != nullptr)
+    return logging::deliver(nullptr, RINGLET_LOG_ERROR, message.c_str());
   const std::string level = lower(variable("RINGLET_LOG"));
   if (level != "off" && level != "none")
     std::fprintf(stderr, "ringlet error: %s\n", message.c_str());
 }
-
-NCCL_EXPORT void ncclResetDebugInit() {
-  const std::lock_guard lock(reading);
-  has_been_read = false;
-}
-NCCL_TWIN(ncclResetDebugInit);
-
-NCCL_EXPORT void ncclResetDebugInitInternal() { ncclResetDebugInit(); }
-NCCL_TWIN(ncclResetDebugInitInternal);
 
 }  // namespace ringlet::nccl
