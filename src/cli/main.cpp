@@ -86,8 +86,7 @@ const CLI::App& add_run(CLI::App& app, RunArguments& arguments) {
   add(run, "-n,--ranks", "N", arguments.ranks,
       "How many ranks (leave it out under mpirun or srun)");
   add(run, "--bind", "core|none", arguments.bind, "core: an equal share of the cores for each");
-  add(run, "--replace", "gloo,nccl", arguments.replace,
-      "Give it Ringlet when it asks for these; without -n, do only that");
+  add(run, "--replace", "gloo,nccl", arguments.replace, "Give it Ringlet when it asks for these");
   run.footer(
       "The command and its arguments follow the options:\n  ringlet run -n 2 python train.py");
   return run;
@@ -152,7 +151,8 @@ int run_ranks(const RunArguments& arguments, Words command) {
   if (arguments.replace) replace_libraries(*arguments.replace);
   if (arguments.ranks) return launch({.ranks = ranks, .bind = bind, .command = std::move(command)});
   if (bind) core::refuse("--bind core needs -n; mpirun and srun have their own options for it");
-  return arguments.replace ? execute(command).report(command[0]) : adopt_rank(command);
+  return arguments.replace && !can_adopt_rank() ? execute(command).report(command[0])
+                                                : adopt_rank(command);
 }
 
 // Under one of nccl-tests' names, such as all_reduce_perf, the program is `ringlet perf`.

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -193,3 +194,32 @@ def test_a_command_that_cannot_run_gets_one_message(tmp_path: Path) -> None:
 @pytest.mark.parametrize("ranks", ["0", "-1", "two", "1.5", "16385", "99999999999999999999"])
 def test_a_bad_number_of_ranks_is_refused(ranks: str) -> None:
     assert_refused(ringlet("run", "-n", ranks, "true"), f'-n is "{ranks}", but must be')
+
+
+SHOW_RANK = ["sh", "-c", "echo $RANK/$WORLD_SIZE/$LOCAL_RANK $RINGLET_REPLACE"]
+
+
+@pytest.mark.parametrize(
+    ("rank_name", "job"),
+    [
+        ("PMI_RANK", {"PMI_SIZE": "2", "MPI_LOCALNRANKS": "2"}),
+        ("SLURM_PROCID", {"SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NUM_NODES": "1"}),
+    ],
+    ids=["mpirun", "srun"],
+)
+def test_replace_takes_its_rank_from_the_launcher(rank_name: str, job: dict[str, str]) -> None:
+    def run(rank: int) -> str:
+        variables = job | {rank_name: str(rank), "SLURM_JOB_ID": str(os.getpid())}
+        return output_of(ringlet("run", "--replace", "gloo", *SHOW_RANK, **variables))
+
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(run, range(2))) == ["0/2/0 gloo\n", "1/2/1 gloo\n"]
+
+
+def test_replace_meets_nobody_where_it_need_not_or_cannot() -> None:
+    words = ["run", "--replace", "gloo", *SHOW_RANK]
+    assert output_of(ringlet(*words)) == "// gloo\n"
+    assert output_of(ringlet(*words, RANK="3", WORLD_SIZE="8", LOCAL_RANK="1")) == "3/8/1 gloo\n"
+    done = ringlet(*words, PMI_RANK="1", PMI_SIZE="2", MPI_LOCALNRANKS="1")
+    assert (done.returncode, done.stdout) == (0, "// gloo\n")
+    assert "set RINGLET_ROOT" in done.stderr

@@ -2,6 +2,8 @@
 
 #include <cstdlib>
 
+#include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/settings.hpp"
 #include "cli/job.hpp"
 #include "cli/run/spawn.hpp"
@@ -23,8 +25,8 @@ Ports free_ports() {
   return {master.number(), root.number()};
 }
 
-// The communicator is gone when this returns.
-Variables agree() {
+// Meets the other ranks in a communicator that is destroyed again before the command starts.
+Variables torchrun_variables() {
   const Job job;
   const core::Settings settings = core::Settings::from_environment();
   const core::Launcher launcher = core::read_launcher(settings);
@@ -47,8 +49,21 @@ Variables agree() {
 
 }  // namespace
 
+bool can_adopt_rank() {
+  if (!started_as_rank() || core::environment_variable("RANK")) return false;
+  try {
+    core::read_launcher(core::Settings::from_environment());
+    return true;
+  } catch (const core::Error& error) {
+    // Not an error: an MPI program finds its own rank.
+    core::log(RINGLET_LOG_WARNING, "RANK and WORLD_SIZE are not set for the command: {}",
+              error.what());
+    return false;
+  }
+}
+
 int adopt_rank(const std::vector<std::string>& command) {
-  for (const auto& [name, value] : agree()) setenv(name.c_str(), value.c_str(), 1);
+  for (const auto& [name, value] : torchrun_variables()) setenv(name.c_str(), value.c_str(), 1);
   return execute(command).report(command[0]);
 }
 
