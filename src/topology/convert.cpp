@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 
+#include "base/error.hpp"
 #include "base/text.hpp"
 
 namespace ringlet::core {
@@ -158,7 +159,6 @@ void add_parts(hwloc_topology_t topology, hwloc_obj_t object, int parent, Machin
     position = static_cast<int>(machine.parts.size());
     machine.parts.push_back(describe(topology, object, *kind));
     machine.parts.back().parent = parent;
-    if (parent >= 0) machine.parts[parent].children.push_back(position);
   }
   positions[object] = position;
   for (hwloc_obj_t child : children_of(object)) {
@@ -184,14 +184,22 @@ void add_gpu_links(hwloc_topology_t topology, Machine& machine, Positions& posit
 
 }  // namespace
 
+Topology new_topology(hwloc_type_filter_e devices) {
+  hwloc_topology_t handle = nullptr;
+  if (hwloc_topology_init(&handle) != 0) fail_system("start hwloc");
+  Topology topology(handle, hwloc_topology_destroy);
+  // With the disallowed processors, ranks in different control groups number the parts alike.
+  hwloc_topology_set_flags(handle, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
+  hwloc_topology_set_io_types_filter(handle, devices);
+  return topology;
+}
+
 Machine convert_topology(hwloc_topology_t topology) {
   Machine machine;
   Positions positions;
   add_parts(topology, hwloc_get_root_obj(topology), -1, machine, positions);
   add_gpu_links(topology, machine, positions);
-  std::map<std::pair<PartKind, int>, int> counts;
-  for (Part& part : machine.parts) part.index = counts[{part.kind, part.level}]++;
-  return machine;
+  return rebuild_tree(machine);
 }
 
 }  // namespace ringlet::core

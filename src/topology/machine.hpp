@@ -64,8 +64,8 @@ struct Machine {
   std::vector<Processors> cores_within(const Processors& allowed) const;
 };
 
-// After an edit of the parts' parents: puts the order, the children and the indices right, and
-// drops the bridges that lead nowhere.
+// Works out the parts' order, children and indices from their parents, and drops the bridges that
+// lead to no device.
 Machine rebuild_tree(const Machine& machine);
 
 }  // namespace ringlet::core

@@ -1,7 +1,6 @@
-// The ways to get a Machine, nearly all through hwloc. None changes a thread's binding.
+// Probes this machine with hwloc. No probe changes a thread's binding.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "topology/machine.hpp"
@@ -27,12 +26,5 @@ Machine with_vendor_file(const Machine& machine);
 
 // This machine with its PCIe tree, GPUs and NICs, and with what NVML and NCCL_TOPO_FILE add.
 Machine probe_machine();
-
-// From a file that `lstopo FILE.xml` wrote, or one in NCCL's format. The error for one that cannot
-// be used names the cause.
-Machine read_machine(const std::string& path);
-
-// From one of hwloc's synthetic descriptions, such as "package:2 numa:1 l3:1 core:8 pu:2".
-Machine synthetic_machine(const std::string& description);
 
 }  // namespace ringlet::core

@@ -21,58 +21,6 @@ struct DepthLimit : pugi::xml_tree_walker {
   bool for_each(pugi::xml_node& /*node*/) override { return depth() < max_depth; }
 };
 
-void append_attribute(std::string_view name, std::string_view value, std::string& text) {
-  constexpr std::string_view special = "&<>\"\n\r\t";
-  constexpr const char* entities[] = {"&amp;", "&lt;", "&gt;", "&quot;", "&#10;", "&#13;", "&#9;"};
-  text += fmt::format(" {}=\"", name);
-  for (const char letter : value) {
-    if (const std::size_t at = special.find(letter); at != special.npos) {
-      text += entities[at];
-    } else {
-      text += letter;
-    }
-  }
-  text += '"';
-}
-
-// hwloc must see the attributes that were checked. It takes a second type in place of the first,
-// and its own parser reads no further than a name with other letters than these.
-bool hides_others(std::string_view attribute) {
-  return attribute == "type" ||
-         attribute.find_first_not_of("abcdefghijklmnopqrstuvwxyz_") != std::string_view::npos;
-}
-
-void append_element(pugi::xml_node element, std::string& text) {
-  const std::string_view name = element.name();
-  if (name == "userdata") return;
-  // The only other contents are lists of numbers, whose length a formatter may have changed.
-  std::string numbers;
-  for (const std::string& number : split_list(element.child_value())) numbers += number + " ";
-  const bool is_list = name == "indexes" || name == "u64values";
-
-  text += fmt::format("<{}", name);
-  const pugi::xml_attribute type = element.attribute("type");
-  if (!type.empty()) append_attribute("type", type.value(), text);
-  for (const pugi::xml_attribute attribute : element.attributes()) {
-    if (!is_list && !hides_others(attribute.name()))
-      append_attribute(attribute.name(), attribute.value(), text);
-  }
-  if (is_list) {
-    text += fmt::format(" length=\"{}\">{}</{}>\n", numbers.size(), numbers, name);
-    return;
-  }
-  const auto is_element = [](pugi::xml_node node) { return node.type() == pugi::node_element; };
-  if (element.find_child(is_element).empty()) {
-    text += "/>\n";
-    return;
-  }
-  text += ">\n";
-  for (const pugi::xml_node child : element.children()) {
-    if (is_element(child)) append_element(child, text);
-  }
-  text += fmt::format("</{}>\n", name);
-}
-
 }  // namespace
 
 XmlFile::XmlFile(std::string path) : path_(std::move(path)), text_(read()) {
@@ -119,12 +67,6 @@ std::string XmlFile::line_at(std::ptrdiff_t offset) const {
   if (!is_utf8_ || offset < 0) return "";
   const std::string_view before = std::string_view(text_).substr(0, offset);
   return fmt::format("line {}: ", std::ranges::count(before, '\n') + 1);
-}
-
-std::string spell_for_hwloc(pugi::xml_node root) {
-  std::string text;
-  append_element(root, text);
-  return text;
 }
 
 }  // namespace ringlet::core

@@ -28,8 +28,4 @@ class XmlFile {
   bool is_utf8_ = true;
 };
 
-// In the narrow form that hwloc's built-in parser takes: no comments, double quotes, few entities,
-// and an object's type before its other attributes.
-std::string spell_for_hwloc(pugi::xml_node root);
-
 }  // namespace ringlet::core

@@ -6,7 +6,8 @@ import re
 import socket
 from pathlib import Path
 
-from command import RINGLET, assert_refused, output_of, ringlet
+import pytest
+from command import RINGLET, ROOT, assert_refused, output_of, ringlet
 
 SETS = b'cpuset="0x1" complete_cpuset="0x1" nodeset="0x1" complete_nodeset="0x1"'
 MACHINE = b"""<topology version="2.0">
@@ -78,3 +79,16 @@ def test_in_a_job_rank_0_prints_who_shares_a_host() -> None:
     assert text.endswith("ranks 0-2\n")
     machine = json.loads(output_of(ringlet("run", "-n", "2", RINGLET, "topo", "--json")))
     assert machine["hosts"] == [{"name": socket.gethostname(), "ranks": [0, 1]}]
+
+
+@pytest.mark.parametrize(
+    "sample", sorted((ROOT / "tests/fuzz/regressions").glob("hwloc-*")), ids=lambda path: path.name
+)
+def test_a_file_that_can_crash_hwloc_gets_an_answer(sample: Path, tmp_path: Path) -> None:
+    path = tmp_path / "machine.xml"
+    path.write_bytes(sample.read_bytes()[1:])  # the first byte chooses the fuzzer's driver
+    done = ringlet("topo", "--file", str(path))
+    if sample.name.endswith(("odd-attribute-hides-a-set", "unknown-bridge-type")):
+        assert "1 NUMA node, 1 core" in output_of(done)
+    else:
+        assert_refused(done, "damaged")

@@ -9,6 +9,7 @@
 #include "runtime/setup/tuning.hpp"
 #include "topology/bus_id.hpp"
 #include "topology/limits.hpp"
+#include "topology/machine_file.hpp"
 #include "topology/nccl_file.hpp"
 #include "topology/probe.hpp"
 #include "topology/scratch_folder.hpp"

@@ -1,10 +1,17 @@
 #include <doctest/doctest.h>
 
+#include <unistd.h>
+
+#include <csignal>
+
 #include "base/error.hpp"
+#include "topology/child_process.hpp"
 #include "topology/gpu_layout.hpp"
+#include "topology/machine_file.hpp"
 #include "topology/nvml.hpp"
 #include "topology/probe.hpp"
 #include "topology/scratch_folder.hpp"
+#include "topology/synthetic.hpp"
 
 namespace ringlet::core {
 namespace {
@@ -161,9 +168,9 @@ TEST_CASE("the refusal of a file names it and the cause") {
       {folder.write("page", "<?xml version=\"1.0\"?>\n<html></html>"), "root element"},
       {folder.write("half", server.substr(0, server.size() / 2)), "cut short"},
       {folder.write("newer", "<topology version=\"3.0\">\n</topology>"), "hwloc 3"},
-      {folder.write("edited", "<topology><object cpuset=\"0x1\"/></topology>"), "complete_cpuset"},
-      {folder.write("node", "<topology><object type=\"node\"/></topology>"), "NUMANode has no"},
-      {folder.write("numa", "<topology><object type=\"NUMA\"/></topology>"), "NUMANode has no"},
+      {folder.write("edited", "<topology><object cpuset=\"0x1\"/></topology>"), "damaged"},
+      {folder.write("node", "<topology><object type=\"node\"/></topology>"), "damaged"},
+      {folder.write("numa", "<topology><object type=\"NUMA\"/></topology>"), "damaged"},
       {folder.write("hollow", "<topology version=\"2.0\">\n</topology>"), "damaged"},
   };
   for (const auto& [path, cause] : cases) {
@@ -173,7 +180,16 @@ TEST_CASE("the refusal of a file names it and the cause") {
     REQUIRE(path_at != std::string::npos);
     CHECK(message.find(cause, path_at + path.size()) != std::string::npos);
   }
-  CHECK_THROWS_AS(synthetic_machine("sockets galore"), Error);
+}
+
+TEST_CASE("a child's crash or hang does not reach its parent") {
+  using End = ChildResult::End;
+  const auto large = [] { return std::string(1 << 20, 'x'); };
+  CHECK(run_in_child(large, 60, true).output == large());
+  CHECK(run_in_child([] { return std::to_string(std::raise(SIGSEGV)); }, 60, true).end ==
+        End::crashed);
+  CHECK(run_in_child([]() -> std::string { refuse("no"); }, 60, true).end == End::crashed);
+  CHECK(run_in_child([] { return std::to_string(sleep(600)); }, 1, true).end == End::timed_out);
 }
 
 TEST_CASE("the probe finds the processors that this thread may use") {

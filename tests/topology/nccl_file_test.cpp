@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "topology/gpu_layout.hpp"
+#include "topology/machine_file.hpp"
 #include "topology/probe.hpp"
 #include "topology/scratch_folder.hpp"
 

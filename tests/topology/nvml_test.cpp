@@ -9,6 +9,7 @@
 #include "topology/gpu_layout.hpp"
 #include "topology/mock_nvml.hpp"
 #include "topology/probe.hpp"
+#include "topology/synthetic.hpp"
 
 namespace ringlet::core {
 namespace {

@@ -6,6 +6,7 @@
 #include <future>
 
 #include "topology/probe.hpp"
+#include "topology/synthetic.hpp"
 
 namespace ringlet::core {
 namespace {

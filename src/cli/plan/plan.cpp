@@ -9,6 +9,7 @@
 #include "cli/plan/report.hpp"
 #include "schedule/planner.hpp"
 #include "topology/bus_id.hpp"
+#include "topology/machine_file.hpp"
 #include "topology/nccl_file.hpp"
 #include "topology/probe.hpp"
 

@@ -2,6 +2,7 @@
 
 #include "cli/console.hpp"
 #include "cli/job.hpp"
+#include "topology/machine_file.hpp"
 #include "topology/probe.hpp"
 
 namespace ringlet::cli {
