@@ -40,13 +40,13 @@ class LibraryServices final : public Services {
   }
 };
 
-// As it loads, UCX takes over SIGHUP and the signals of a crash.
+// Restores the signal handlers that UCX replaces as it loads: SIGHUP's, and those of crashes.
 class HandlersKept {
  public:
   HandlersKept() {
     for (int number = 1; number < NSIG; ++number) sigaction(number, nullptr, &before_[number]);
   }
-  // Only UCX's go: another thread may have installed one of its own meanwhile.
+  // Only UCX's handlers are undone, because another thread may have installed its own meanwhile.
   ~HandlersKept() {
     for (int number = 1; number < NSIG; ++number) {
       struct sigaction now {};
@@ -85,7 +85,8 @@ Process& process() {
   return instance;
 }
 
-// All that a probe's result depends on. A forked child cannot use its parent's devices.
+// All that a probe's result depends on. That includes the process, because a forked child cannot
+// use its parent's devices.
 std::string key_of(const char* name, const Settings& settings) {
   cpu_set_t processors{};
   sched_getaffinity(0, sizeof processors, &processors);
@@ -110,7 +111,7 @@ const Probe& probe_module(const Transport& terms, const Settings& settings) {
       probe.transport.provider = probe.provider.get();
     } catch (...) {
       probe.error = current_error();
-      // A setting or a limit is the user's to mend. Missing hardware is no news.
+      // The user can fix a setting or a limit, so those get a warning. Missing hardware is normal.
       const bool mendable = probe.error->code() != RINGLET_ERROR_SYSTEM;
       log(mendable ? RINGLET_LOG_WARNING : RINGLET_LOG_INFO, "{} cannot be used: {}", terms.name,
           probe.error->what());
@@ -137,18 +138,18 @@ std::vector<Finding> survey_transports(const Settings& settings) {
   std::vector<Finding> findings;
   if (allows(names, "shm")) findings.push_back({"shm", &shm_transport, ""});
 
-  bool unreached = has_aries;
+  bool needs_ucx = has_aries;
   if (allows(names, "verbs") && !has_rdma) {
     findings.push_back({"verbs", nullptr, "this host has no RDMA device"});
   } else if (allows(names, "verbs")) {
     const Probe& probe = probe_module(verbs_terms, settings);
     findings.push_back(probe.finding());
     // UCX must not take a device that the settings rule out, and would meet the same limits.
-    unreached |=
+    needs_ucx |=
         probe.error && probe.error->code() == RINGLET_ERROR_SYSTEM && settings.ib_ports.empty();
   }
 
-  if (!settings.names_transports() && !unreached && allows(names, "ucx")) {
+  if (!settings.names_transports() && !needs_ucx && allows(names, "ucx")) {
     findings.push_back({"ucx", nullptr, "it is not named, and no fabric here needs it"});
   } else if (allows(names, "ucx")) {
     findings.push_back(probe_module(ucx_terms, settings).finding());

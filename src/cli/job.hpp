@@ -23,7 +23,7 @@ class Job {
   ringlet_comm_t comm() const { return comm_.get(); }
   int rank() const { return ringlet_comm_rank(comm()); }
   int size() const { return ringlet_comm_size(comm()); }
-  // How many of the ranks below that one share this one's host.
+  // How many of the ranks 0 to `below` - 1 are on this rank's host.
   int ranks_on_this_host(int below) const;
 
   void barrier() const { check(ringlet_barrier(comm(), nullptr, nullptr)); }

@@ -206,14 +206,8 @@ int run_command(Words words) {
   if (status.parsed()) return show_status(read_integer("pid", pid, 1, INT32_MAX));
   if (doctor.parsed()) return run_doctor();
   if (tune.parsed()) return run_tune(tuning_file);
-  if (plan.parsed()) {
-    show_plan(plan_arguments);
-    return 0;
-  }
-  if (topo.parsed()) {
-    show_topology(topo_arguments.file, topo_arguments.json);
-    return 0;
-  }
+  if (plan.parsed()) return show_plan(plan_arguments);
+  if (topo.parsed()) return show_topology(topo_arguments.file, topo_arguments.json);
   print(app.help());
   return exit_usage;
 }

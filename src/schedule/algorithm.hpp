@@ -9,6 +9,7 @@
 
 namespace ringlet::core {
 
+// One call on one fabric, as the cost model sees it.
 struct Load {
   Collective collective;
   double ranks;
@@ -33,7 +34,7 @@ struct Work {
   double local_frames = 0;  // further frames, which stay within a host and overlap the hops
   bool scattered = true;    // it talks to others than its neighbours in the order
   bool fused = false;       // one pass over the data serves all its peers
-  double others = 1;        // how busy the other ranks are beside it
+  double others = 1;        // the other ranks' work, as a share of its own
 };
 
 struct Algorithm {

@@ -27,9 +27,10 @@ struct Fabric {
   // in `order`, as where only some GPUs have an NVLink between them.
   double scattered_share = 1;
   double reduce_bandwidth = 16e9;
-  // How many times as fast as those two a call moves its bytes if they fit a core's own cache.
+  // The factor on within_host's bandwidth and reduce_bandwidth for a call that fits a core's cache.
   double cached_speedup = 1;
-  // The share of a link's latency that keeps a rank busy, and that two frames thus cannot overlap.
+  // The share of a link's latency during which the rank itself is busy. It is paid for every frame,
+  // whereas the rest is paid once for each hop.
   double busy_share = 0.4;
 
   // `host_of` is by rank, and `ordered` has each host's ranks side by side.

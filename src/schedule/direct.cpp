@@ -25,8 +25,8 @@ void reduce_own(Lane& lane, const Shape& shape, const std::vector<Port>& outputs
   emit(lane, part(shape.rank), contributions(shape), outputs, {.completes = true});
 }
 
-// If one step takes every contribution, it still holds them when it has the result. It then answers
-// each in the cache lines that it has just read.
+// Up to max_ports ranks, one step reduces all contributions, and still holds their frames when it
+// has the result. It then writes each reply over the frame, whose cache lines it has just read.
 void all_reduce(Lane& lane, const Shape& shape) {
   const bool answers = shape.size() <= max_ports;
   std::vector<Port> outputs = ports(shape.peers(), {own_output});

@@ -59,7 +59,8 @@ class Rails {
 };
 
 // Each slice has a home host, and goes once around the ring to be reduced there, and once more to
-// be handed out. A host with more blocks than there are rails takes several layers.
+// be handed out. In a call with blocks, a rail carries one block of each host at a time, so a host
+// with more ranks than rails needs several trips, called layers.
 class RailRing {
  public:
   RailRing(const Shape& shape, const Rails& rails, Lane& lane, int layer)
@@ -112,7 +113,7 @@ class RailRing {
   }
 
  private:
-  // Of the host that lies `distance` behind this one.
+  // The slice on that rail whose home is the host `distance` places behind this one, if it has one.
   std::optional<Slice> slice_of(int distance, int on_rail) const {
     const int home = rails_.wrap(rails_.host - distance);
     if (!blocks_) return part(home * rails_.count + on_rail);

@@ -2,8 +2,8 @@
 // one dimension. Doubling exchanges everything in each round. Halving gives half of what is left to
 // the partner in each round, and then gathers the results by the same way back.
 //
-// If the ranks are not a power of two, the first few corners each stand in for a neighbour: a
-// guest.
+// If the ranks are not a power of two, the surplus ones are guests. A guest sends its input to the
+// neighbouring corner, its sponsor, and gets the result back from it.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -23,7 +23,7 @@ class Cube {
         shape_(shape) {
     const int position = shape.position();
     corner_ = position < 2 * guests ? position / 2 : position - guests;
-    if (position < 2 * guests) (position % 2 == 0 ? guest : host) = shape.at(position ^ 1);
+    if (position < 2 * guests) (position % 2 == 0 ? guest : sponsor) = shape.at(position ^ 1);
   }
 
   bool is_lower(int round) const { return (corner_ >> round & 1) == 0; }
@@ -45,15 +45,15 @@ class Cube {
 
   // Emits what comes before the rounds, and says whether this rank takes part in them.
   bool enter(Lane& lane, Slice whole) const {
-    if (host) {
-      emit(lane, whole, {own_input}, {peer(*host)});
-      emit(lane, whole, {peer(*host)}, {own_output});
+    if (sponsor) {
+      emit(lane, whole, {own_input}, {peer(*sponsor)});
+      emit(lane, whole, {peer(*sponsor)}, {own_output});
     } else if (guest) {
       emit(lane, whole, {own_input, peer(*guest, true)}, {own_output});
     } else if (rounds == 0) {
       emit(lane, whole, {own_input}, {own_output}, {.completes = true});
     }
-    return !host;
+    return !sponsor;
   }
 
   void leave(Lane& lane, Slice whole) const {
@@ -64,7 +64,7 @@ class Cube {
   const int rounds;
   const int guests;
   std::optional<int> guest;
-  std::optional<int> host;
+  std::optional<int> sponsor;
 
  private:
   const Shape& shape_;

@@ -69,9 +69,10 @@ struct Traits {
   int lag = 0;
 };
 
-// Appends what it takes to reduce any number of inputs into any number of outputs. Inputs beyond
-// one step's are folded through the scratch, unrounded. Outputs beyond one step's are sent from the
-// step's home, so there must be one, and an own_output must come first.
+// Appends the steps that reduce any number of inputs into any number of outputs. With more than
+// max_ports inputs, partial results pass through the scratch, unrounded. With more than max_ports
+// outputs, further steps send from Step::home, so the data must then lie in the call's input or
+// output. An own_output must be the first output.
 void emit(Lane& lane, Slice slice, const std::vector<Port>& inputs,
           const std::vector<Port>& outputs, Traits traits = {});
 

@@ -1,5 +1,5 @@
-// The two binary trees over some places, in which the leaves of one are the inner nodes of the
-// other.
+// Two binary trees over the places 0 to n - 1, which stand for ranks or hosts. The leaves of one
+// tree are the inner nodes of the other.
 #pragma once
 
 #include <optional>

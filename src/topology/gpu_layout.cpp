@@ -31,15 +31,15 @@ double listed_bandwidth(const GpuSite& from, const GpuSite& to) {
 // The ways between two GPUs.
 struct Route {
   Route(const GpuSite& one, const GpuSite& other)
-      // Either's word will do, because NVML may have failed for the other.
+      // One GPU's report of the link is enough, because NVML may have failed for the other.
       : direct(std::max(listed_bandwidth(one, other), listed_bandwidth(other, one))),
         switched(static_cast<double>(std::min(one.switch_bandwidth, other.switch_bandwidth))),
         pcie(std::min(pcie_bandwidth(one), pcie_bandwidth(other))) {}
 
   double nvlink() const { return direct + switched; }
 
-  // With this many peers sent to at once, each as fast as this one, what they get together. Direct
-  // links are a peer's own, whereas all peers share the ports to the switches and the PCIe slot.
+  // A GPU's total bandwidth when it sends to `peers` such peers at once. Each peer has its own
+  // direct links, whereas all share the ports to the switches and the PCIe slot.
   double bandwidth(int peers) const { return nvlink() > 0 ? peers * direct + switched : pcie; }
 
   double direct;
@@ -92,7 +92,7 @@ std::vector<int> face_network(std::vector<int> cycle, const Gpus& gpus,
 }
 
 // Finds each host's cycle, and keeps the least bandwidths met so far.
-class Planner {
+class CycleFinder {
  public:
   const std::vector<int>& add_host(const Gpus& gpus) {
     const auto same = [](const GpuSite* one, const GpuSite* other) { return *one == *other; };
@@ -161,7 +161,7 @@ bool share_nvlink(const GpuSite& one, const GpuSite& other) {
 }
 
 GpuLayout lay_out_gpus(const Layout& layout, std::span<const GpuSite> sites) {
-  Planner planner;
+  CycleFinder finder;
   std::vector<int> order;
   for (auto first = layout.order.begin(); first != layout.order.end();) {
     const auto end = std::find_if(first, layout.order.end(), [&](int rank) {
@@ -170,12 +170,12 @@ GpuLayout lay_out_gpus(const Layout& layout, std::span<const GpuSite> sites) {
     const std::vector<std::vector<int>> groups = group_by_gpu({first, end}, sites);
     Gpus gpus;
     for (const std::vector<int>& sharers : groups) gpus.push_back(&sites[sharers[0]]);
-    for (const int gpu : planner.add_host(gpus)) {
+    for (const int gpu : finder.add_host(gpus)) {
       order.insert(order.end(), groups[gpu].begin(), groups[gpu].end());
     }
     first = end;
   }
-  return {std::move(order), planner.ring_bandwidth(), planner.pair_bandwidth()};
+  return {std::move(order), finder.ring_bandwidth(), finder.pair_bandwidth()};
 }
 
 }  // namespace ringlet::core

@@ -53,7 +53,7 @@ struct GpuLayout {
   // a NIC. Ranks that share a GPU are side by side.
   std::vector<int> order;
   double ring_bandwidth = 0;  // of the slowest link in any host's cycle
-  // What the worst-placed GPU sends in all, when it sends equally to all the others on its host.
+  // The worst-placed GPU's total bandwidth when it sends equally to all the others on its host.
   double pair_bandwidth = 0;
 };
 

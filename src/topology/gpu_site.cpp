@@ -24,7 +24,7 @@ void add_nvlinks(const Machine& machine, const Part& gpu, GpuSite& site) {
     if (end.kind == PartKind::gpu_switch) site.switch_bandwidth += bandwidth;
     if (end.kind == PartKind::gpu) peers.push_back({pack_bus_id(end.bus_id), bandwidth});
   }
-  // The fastest, should they not all fit.
+  // Fastest first, because the site has room for only some peers.
   std::sort(peers.begin(), peers.end(), [](const auto& left, const auto& right) {
     return std::pair(right.bandwidth, left.address) < std::pair(left.bandwidth, right.address);
   });

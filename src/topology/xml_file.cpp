@@ -14,7 +14,7 @@ namespace ringlet::core {
 namespace {
 
 constexpr std::size_t max_file_bytes = std::size_t{64} << 20;
-// The readers recurse.
+// The readers recurse, so the depth is limited to protect the stack.
 constexpr int max_depth = 100;
 
 struct DepthLimit : pugi::xml_tree_walker {

@@ -18,8 +18,9 @@ inline constexpr int credit = 16;
 constexpr int cost_of(std::size_t bytes) { return bytes <= small_bytes ? 1 : 8; }
 static_assert(credit + 2 * cost_of(SIZE_MAX) <= window);
 
-// Each note on the out-of-band channel is a byte: a credit, or a farewell, whose other bits count
-// the frames that were sent. They may still be under way when the out-of-band channel ends.
+// Each note on the out-of-band channel is one byte: 0 is a credit, and this bit marks a farewell.
+// A farewell's other bits count the frames sent, which may still be in flight when the channel
+// closes.
 inline constexpr unsigned farewell = 0x80;
 static_assert(window < farewell);
 

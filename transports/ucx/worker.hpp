@@ -45,7 +45,7 @@ class Request {
   ucs_status_t status_ = UCS_OK;
 };
 
-// With its one endpoint. One thread at a time uses it.
+// A UCP worker and its one endpoint. One thread at a time uses it.
 class Worker {
  public:
   explicit Worker(const Context& context);
@@ -55,8 +55,8 @@ class Worker {
   ucp_worker_h get() const { return worker_.get(); }
   std::string address() const;
   void connect(const std::string& peer_address);
-  // Between connect and this, the worker is never destroyed: with its greeting still queued, that
-  // fails an assertion of UCX 1.13's and aborts the process.
+  // Records that the peer has answered. A worker that has connected but had no answer is leaked,
+  // because UCX 1.13 aborts the process if it is destroyed with its wire-up message still queued.
   void note_answer() { answered_ = true; }
   // The UCX transport and device that messages take, such as "rc_verbs/mlx5_0:1".
   std::string route() const;
@@ -68,7 +68,7 @@ class Worker {
   // Ends every send at once, without the peer.
   void disconnect();
 
-  // Until nothing more happens. Says whether anything did.
+  // Progresses the worker until it is idle. Returns whether anything happened.
   bool progress();
   // UCS_OK until UCX finds that the peer is unreachable.
   ucs_status_t failure() const { return failure_; }

@@ -1,7 +1,7 @@
 // What the ends of a verbs link tell each other, and the checks of it. Nothing here needs a NIC.
 //
-// An inline slot announces one frame. The payload follows it, or is in a slot, or waits to be
-// fetched.
+// Each frame takes one inline slot, which starts with an Announcement. A small payload follows it
+// there. A larger one is in a piece-sized slot, or in the sender's memory for the receiver to read.
 #pragma once
 
 #include "base/mapping.hpp"
@@ -40,7 +40,7 @@ inline constexpr std::uint32_t notice_has_frame = 1U << 16;
 // Its sender's last large frame had a registered landing, so the next one is better lent.
 inline constexpr std::uint32_t notice_would_fetch = 1U << 17;
 
-// A copy, because the peer could rewrite the inline slot once it has been checked.
+// Returns a copy, because the peer could rewrite the original after it has been checked.
 inline Announcement read_inline_slot(const InlineSlot& inline_slot, std::size_t piece_bytes) {
   const Announcement says = inline_slot.says;
   Reader::require(says.place == Place::inline_slot

@@ -1,5 +1,5 @@
 // The registered memory at each end of a verbs link: an inbox that the peer writes, and an outbox
-// of the same shape. Each has inline slots, then slots of a piece.
+// of the same shape. Each has the inline slots, and then the piece-sized slots.
 #pragma once
 
 #include <sys/mman.h>
@@ -25,7 +25,7 @@ class Boxes {
   std::byte* inbox() const { return memory_.data(); }
   std::byte* outbox() const { return memory_.data() + memory_.size() / 2; }
 
-  // From the start of either.
+  // Offsets from the start of the inbox or the outbox.
   static std::size_t inline_slot_offset(std::uint64_t frame) {
     return frame % inline_slot_count * sizeof(InlineSlot);
   }

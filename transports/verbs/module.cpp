@@ -15,16 +15,16 @@ constexpr double path_seconds = 3;
 
 using Work = std::function<std::string()>;
 
-// Until the peer's NIC has acknowledged a notice. Gives the reason if it does not.
-Task<std::string> test_path(Reactor& reactor, QueuePair& queue) {
+// Sends a notice and waits for the peer's NIC to acknowledge it. Gives the error if it does not.
+Task<std::optional<Error>> test_path(Reactor& reactor, QueuePair& queue) {
   const RequestNumber request = queue.notify(0, true);
   const Deadline deadline = after(path_seconds);
   while (true) {
     queue.arm();
     queue.poll();
-    if (queue.completed(request)) co_return "";
-    if (!queue.failure().empty()) co_return queue.failure();
-    if (Clock::now() >= deadline) co_return "no answer in time";
+    if (queue.completed(request)) co_return std::nullopt;
+    if (queue.failed()) co_return Error(RINGLET_ERROR_PEER, queue.failure());
+    if (Clock::now() >= deadline) co_return Error(RINGLET_ERROR_PEER, "no answer in time");
     co_await reactor.ready(queue.events(), POLLIN, deadline);
     queue.clear();
   }
@@ -45,9 +45,9 @@ Task<std::unique_ptr<QueuePair>> try_path(Reactor& reactor, Connection& connecti
     return "";
   };
   co_await swap_results(connection, connect, deadline);
-  const std::string reason = co_await test_path(reactor, *queue);
+  const std::optional<Error> error = co_await test_path(reactor, *queue);
   const Work judge = [&] {
-    if (!reason.empty()) throw Error(RINGLET_ERROR_PEER, reason);
+    if (error) throw Error(*error);
     return "";
   };
   co_await swap_results(connection, judge, deadline);

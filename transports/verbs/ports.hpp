@@ -18,7 +18,7 @@ struct Port {
   std::string name() const { return nic->name + ":" + std::to_string(number); }
 };
 
-// Each is opened once, so that memory is registered with it once.
+// By name. Each NIC is opened once, so that memory is registered with it once.
 using OpenNics = std::map<std::string, std::shared_ptr<Nic>>;
 
 // Those that are up, that the settings allow and that make reliable connections, nearest first.

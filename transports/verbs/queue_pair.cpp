@@ -108,9 +108,10 @@ RequestNumber QueuePair::read(const Passage& passage) {
 
 RequestNumber QueuePair::post(ibv_wr_opcode opcode, const Passage& passage, std::uint32_t notice,
                               bool awaited) {
-  // The link's credits allow fewer than this under way, so these have arrived already.
-  while (posted_ - completed_ >= send_depth && failure_.empty()) poll();
-  if (!failure_.empty()) return ++posted_;
+  // The link's credits keep fewer requests than this in flight. So if the queue seems full, the
+  // completions are already there to be polled.
+  while (posted_ - completed_ >= send_depth && !failed()) poll();
+  if (failed()) return ++posted_;
 
   ibv_sge range{reinterpret_cast<std::uintptr_t>(passage.local),
                 static_cast<std::uint32_t>(passage.bytes), passage.local_key};
@@ -136,7 +137,7 @@ RequestNumber QueuePair::post(ibv_wr_opcode opcode, const Passage& passage, std:
 void QueuePair::expect_notices(std::uint32_t count) {
   ibv_recv_wr request{};
   request.wr_id = receive_mark;
-  for (std::uint32_t i = 0; i < count && failure_.empty(); ++i) {
+  for (std::uint32_t i = 0; i < count && !failed(); ++i) {
     ibv_recv_wr* refused = nullptr;
     if (const int error = ibv_post_recv(queue_.get(), &request, &refused))
       failure_ = "cannot post a receive: " + system_reason(error);
@@ -152,7 +153,7 @@ void QueuePair::poll() {
     const std::size_t before = notices.size();
     for (const ibv_wc& each : std::span(found, std::max(count, 0))) {
       if (each.status != IBV_WC_SUCCESS) {
-        if (failure_.empty()) failure_ = ibv_wc_status_str(each.status);
+        if (!failed()) failure_ = ibv_wc_status_str(each.status);
       } else if (each.wr_id == receive_mark) {
         notices.push_back(ntohl(each.imm_data));
       } else {
@@ -178,7 +179,7 @@ void QueuePair::clear() {
 
 void QueuePair::stop() {
   queue_.reset();
-  if (failure_.empty()) failure_ = "it was stopped";
+  if (!failed()) failure_ = "it was stopped";
 }
 
 }  // namespace ringlet::core::verbs

@@ -12,7 +12,7 @@ namespace ringlet::core::verbs {
 
 using RequestNumber = std::uint64_t;
 
-// A range at this end, and where it goes to or comes from at the other.
+// The local and remote ranges of one RDMA write or read.
 struct Passage {
   const std::byte* local = nullptr;
   std::uint32_t local_key = 0;
@@ -34,7 +34,8 @@ class QueuePair {
   QueueTerms terms() const { return {queue_->qp_num, first_packet_, port.terms}; }
   void connect(const Gid& mine, const Gid& theirs, const QueueTerms& peer);
 
-  // Each gives its number. With `awaited`, completed will come to say so without a later request.
+  // Each returns the request's number. With `awaited`, the request is signalled, so that
+  // `completed` becomes true for it even if nothing else is posted.
   RequestNumber write(const Passage& passage);
   RequestNumber write_and_notify(const Passage& passage, std::uint32_t notice, bool awaited);
   RequestNumber notify(std::uint32_t notice, bool awaited);
@@ -45,8 +46,9 @@ class QueuePair {
   std::vector<std::uint32_t> notices;
   bool completed(RequestNumber request) const { return request <= completed_; }
   bool idle() const { return completed(posted_); }
-  // Why no request will complete again, or "".
-  const std::string& failure() const { return failure_; }
+  // Once it has failed, no request will complete again, and `failure` says why.
+  bool failed() const { return failure_.has_value(); }
+  std::string failure() const { return failure_.value_or(""); }
 
   // After arm, the next completion makes the descriptor readable, until clear.
   int events() const { return channel_->fd; }
@@ -70,7 +72,7 @@ class QueuePair {
   RequestNumber signalled_ = 0;
   RequestNumber completed_ = 0;
   bool armed_ = false;
-  std::string failure_;
+  std::optional<std::string> failure_;
 };
 
 }  // namespace ringlet::core::verbs

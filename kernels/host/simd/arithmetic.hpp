@@ -101,7 +101,7 @@ class Divisor {
   }
 
  private:
-  // Only then is the reciprocal exact, so that multiplying by it gives the quotient's bits.
+  // Only a power of two has an exact reciprocal, by which multiplying gives the quotient's bits.
   HWY_INLINE bool is_power_of_two() const { return (divisor_ & (divisor_ - 1)) == 0; }
 
   HWY_NOINLINE static void divide_each(Number* values, std::size_t count, std::uint32_t divisor) {

@@ -130,7 +130,8 @@ HWY_NOINLINE void reduce_lines(const Reduction& reduction) {
   const std::size_t count = reduction.count;
   std::size_t first = 0;
 
-  // A store that straddles two cache lines costs two. Only a long run repays the slow start.
+  // Aligns the stores, because one that straddles two cache lines costs double. The elements before
+  // the first whole line are slow, so that pays only in a long run.
   if (count >= 32 * Line::size && !reduction.wide_output) {
     first = bytes_to_next_line(reduction.outputs[0]) / sizeof(Stored<type>);
     if (first != 0) reduce_edge<type, op, form>(reduction, 0, first);
@@ -152,7 +153,7 @@ HWY_NOINLINE void reduce_lines(const Reduction& reduction) {
 template <Type type, Op op>
 struct VectorLoop {
   static void run(const Reduction& reduction) {
-    // Gradients are summed two at a time far more than anything else is done.
+    // A plain sum of two inputs is by far the commonest reduction, so it has a loop of its own.
     if constexpr (type >= Type::float16 && op == Op::sum) {
       if (reduction.input_count == 2 && reduction.output_count <= 2 && !reduction.wide_input &&
           !reduction.wide_output) {

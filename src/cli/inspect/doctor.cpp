@@ -10,12 +10,12 @@
 namespace ringlet::cli {
 namespace {
 
-struct Patient {
+struct Subject {
   const char* name;
   const char* advice;
 };
 
-constexpr Patient transports[] = {
+constexpr Subject transports[] = {
     {"shm", "It needs memfd_create, Unix sockets, and `ulimit -f` above a few MiB."},
     {"verbs",
      "It needs a build with libibverbs, an active port in `ibv_devinfo` (in a container, "
@@ -25,7 +25,7 @@ constexpr Patient transports[] = {
      "peer's failure."},
     {"tcp", "It needs the loopback interface up, and a RINGLET_SOCKET_FAMILY that this host has."},
 };
-constexpr Patient cuda{
+constexpr Subject cuda{
     "cuda",
     "It needs a build with nvcc, NVIDIA's driver for that CUDA, and a GPU in `nvidia-smi`."};
 
@@ -55,15 +55,16 @@ void allocate_on_gpu() {
   check(ringlet_mem_free(memory));
 }
 
-bool examine(const Patient& patient, const char* success, const std::function<void()>& trial) {
-  std::string verdict;
+bool works(const Subject& subject, const char* success, const std::function<void()>& trial) {
   try {
     trial();
   } catch (const std::runtime_error& error) {
-    verdict = fmt::format("does not work: {}\n       {}", error.what(), patient.advice);
+    print(fmt::format("{:<6} does not work: {}\n       {}\n", subject.name, error.what(),
+                      subject.advice));
+    return false;
   }
-  print(fmt::format("{:<6} {}\n", patient.name, verdict.empty() ? success : verdict));
-  return verdict.empty();
+  print(fmt::format("{:<6} {}\n", subject.name, success));
+  return true;
 }
 
 }  // namespace
@@ -71,9 +72,9 @@ bool examine(const Patient& patient, const char* success, const std::function<vo
 int run_doctor() {
   Communicator::alone();  // a bad setting is no transport's fault
   bool any = false;
-  for (const Patient& transport : transports)
-    any |= examine(transport, "works", [&] { all_reduce_over(transport.name); });
-  examine(cuda, "works: GPU 0 loaded the kernels and gave memory", allocate_on_gpu);
+  for (const Subject& transport : transports)
+    any |= works(transport, "works", [&] { all_reduce_over(transport.name); });
+  works(cuda, "works: GPU 0 loaded the kernels and gave memory", allocate_on_gpu);
   return any ? 0 : exit_failure;
 }
 

@@ -14,7 +14,7 @@ using namespace core;
 
 constexpr double silence_seconds = 10;
 
-std::set<std::string> statuses_of(int pid) {
+std::set<std::string> status_sockets_of(int pid) {
   std::ifstream table(fmt::format("/proc/{}/net/unix", pid));
   if (!table) fail(RINGLET_ERROR_SYSTEM, "there is no process {}", pid);
   std::set<std::string> names;
@@ -51,7 +51,7 @@ std::string fetch(const std::string& name, int pid) {
 }  // namespace
 
 int show_status(int pid) {
-  const std::set<std::string> names = statuses_of(pid);
+  const std::set<std::string> names = status_sockets_of(pid);
   if (names.empty()) {
     fail(RINGLET_ERROR_SYSTEM,
          "process {} has no communicator of two or more ranks; give a rank's pid, not its "

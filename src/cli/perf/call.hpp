@@ -41,7 +41,7 @@ struct Call {
   std::vector<std::size_t> blocks;  // by rank; they are packed
   std::size_t input_count = 0;
   std::size_t output_count = 0;
-  std::size_t input_offset = 0;  // of these two in the one buffer of a call in place
+  std::size_t input_offset = 0;  // where the input and output start in an in-place call's buffer
   std::size_t output_offset = 0;
   std::vector<Origin> origins;  // they cover the output
 };

@@ -123,7 +123,7 @@ double Meter::time_iterations(const Call& call, const Places& places) const {
   return seconds / times / options_.iterations / options_.grouped;
 }
 
-// A pass of its own, since reading the clock and waiting for the GPU would slow the other.
+// A separate pass, because reading the clock and waiting for the GPU would slow the timed loop.
 void Meter::find_percentiles(const Call& call, const Places& places,
                              Measurement& measurement) const {
   std::vector<double> own(std::min(options_.iterations, most_samples));

@@ -20,7 +20,7 @@ struct Measurement {
   std::string algorithm;
 };
 
-// It outlives the job, whose kernels and registrations may refer to it.
+// These must outlive the job, whose kernels and registrations may refer to them.
 struct GpuBuffers {
   GpuBuffers(int ordinal, const PerfOptions& options);
 
@@ -54,7 +54,7 @@ class Meter {
   static Buffer allocate(std::size_t bytes, bool mappable);
   static Places places(const Call& call, bool in_place, std::byte* input, std::byte* output);
 
-  // On a GPU these two only queue.
+  // On a GPU these two only queue the calls on the stream.
   void issue(const Call& call, const Places& places, int calls) const;
   void iterate(const Call& call, const Places& places, int iterations) const;
   // Returns once the calls are complete.

@@ -70,7 +70,7 @@ struct PerfOptions {
   int iterations;
   int warmups;
   int checks;
-  std::optional<core::Type> type;  // nothing, in these three: all
+  std::optional<core::Type> type;  // empty, here and in the next two, means all
   std::optional<core::Op> op;
   std::optional<int> root;
   bool on_gpu;

@@ -60,7 +60,7 @@ std::uint64_t Pattern::integer_term(int rank, std::size_t index) const {
   std::uint64_t bits = hash(rank, index);
   if (op_ == Op::product) bits |= 1;  // even factors would soon make it 0
   if (op_ == Op::bit_and || op_ == Op::bit_or) {
-    // Few bits decide, so that each rank has some that it decides alone.
+    // Most bits are the operator's identity, so that each rank alone decides some of the result's.
     if (active_ > 2) bits &= std::rotl(bits, 21) & std::rotl(bits, 42);
     if (op_ == Op::bit_and) bits = ~bits;
   }

@@ -94,7 +94,7 @@ int run_as_process(const PerfOptions& options) {
 int run_perf(const PerfOptions& options) {
   if (!options.ranks && started_as_rank()) return run_as_process(options);
   const int processes = options.ranks.value_or(default_ranks);
-  // Refused here, these get one message instead of one from each rank.
+  // These checks run before the launch too, so that a refusal is printed once and not by each rank.
   options.series(processes * options.ranks_per_process());
   require_memory(options, processes * options.ranks_per_process());
   if (options.on_gpu && !finds_a_gpu(true)) return exit_failure;

@@ -41,7 +41,7 @@ struct PerfReport {
 
   std::string header() const;
   static std::string line(const Row& row);
-  // What nccl-tests lacks is in comments there, which its parsers pass over.
+  // Columns that nccl-tests lacks are printed here as comment lines, which its parsers skip.
   std::string footer() const;
   // With nccl-tests' names.
   std::string json() const;

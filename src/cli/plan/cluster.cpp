@@ -12,7 +12,8 @@
 namespace ringlet::cli {
 namespace {
 
-// No file tells them. These are a V100's, and only GPUs with fewer than 64 get fewer blocks.
+// Topology files do not count a GPU's multiprocessors, so a V100's are assumed. The number matters
+// only below 64, where kernels get fewer blocks.
 constexpr int assumed_multiprocessors = 80;
 
 core::Layout layout_of(const Cluster& cluster) {

@@ -70,7 +70,7 @@ std::vector<core::Processors> cores_of(const core::Machine& machine, bool is_loc
 
 }  // namespace
 
-void show_plan(const PlanArguments& arguments) {
+int show_plan(const PlanArguments& arguments) {
   const int hosts = read_integer("--hosts", arguments.hosts, 1, RINGLET_MAX_RANKS);
   int per_host = 0;
   if (arguments.ranks_per_host) {
@@ -96,6 +96,7 @@ void show_plan(const PlanArguments& arguments) {
                         seat_ranks(machine, per_host, cores, gpus)};
   constexpr std::string (*writers[])(const Report&) = {plan_text, plan_json, plan_dot};
   print(writers[format](make_report(cluster, request, settings)));
+  return 0;
 }
 
 }  // namespace ringlet::cli

@@ -22,6 +22,6 @@ struct PlanArguments {
   bool json = false;
 };
 
-void show_plan(const PlanArguments& arguments);
+int show_plan(const PlanArguments& arguments);
 
 }  // namespace ringlet::cli

@@ -8,15 +8,15 @@
 
 namespace ringlet::cli {
 
-// One of the first host's ranks. All hosts are alike.
+// A rank's place in the ring through the first host. All hosts are alike.
 struct Stop {
   int rank = 0;
   const core::Part* gpu = nullptr;
   int package = -1;  // -1: unknown, or more than one
   int numa_node = -1;
-  const char* link = "";            // to the next in the host's own cycle
-  int rail = -1;                    // that it leads
-  const core::Part* nic = nullptr;  // that it faces
+  const char* link = "";            // to the next rank in the host's own cycle
+  int rail = -1;                    // the one that it leads, or -1
+  const core::Part* nic = nullptr;  // the nearest, which it would use
 };
 
 struct Ring {

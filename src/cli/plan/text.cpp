@@ -5,23 +5,13 @@
 #include <algorithm>
 #include <map>
 
+#include "cli/console.hpp"
 #include "cli/plan/report.hpp"
 
 namespace ringlet::cli {
 namespace {
 
 constexpr std::size_t longest_route = 160;
-
-// Text from a file or from firmware must not steer the terminal.
-std::string printable(std::string text) {
-  std::ranges::replace_if(
-      text, [](unsigned char byte) { return byte < 0x20 || byte >= 0x7f; }, '?');
-  return text;
-}
-
-std::string counted(int count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
 
 std::string duration(double seconds) {
   if (seconds < 1e-3) return fmt::format("{:.1f} us", seconds * 1e6);

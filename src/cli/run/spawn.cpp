@@ -1,6 +1,8 @@
 #include "cli/run/spawn.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <netinet/in.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
@@ -25,9 +27,7 @@ using core::Descriptor;
 std::string random_secret() {
   unsigned char bytes[32];
   if (getentropy(bytes, sizeof(bytes)) != 0) core::fail_system("make a random secret");
-  std::string secret;
-  for (const unsigned char byte : bytes) secret += fmt::format("{:02x}", byte);
-  return secret;
+  return fmt::format("{:02x}", fmt::join(bytes, ""));
 }
 
 // Ranks that outnumber the cores take them in turn.
@@ -98,7 +98,7 @@ Spawner::Spawner(const Launch& job, const sigset_t& signal_mask)
 
 void Spawner::become(int rank, pid_t parent) const {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != parent) _exit(exit_failure);  // it died before that took effect
+  if (getppid() != parent) _exit(exit_failure);  // the parent died before the prctl
 
   for (const auto& [name, value] : variables_) setenv(name.c_str(), value.c_str(), 1);
   for (const char* name : {"RANK", "LOCAL_RANK"}) setenv(name, std::to_string(rank).c_str(), 1);

@@ -26,7 +26,7 @@ struct CannotExecute {
 // Returns only on failure.
 CannotExecute execute(std::vector<std::string> command);
 
-// Holds a port while it lives, so that two of them differ.
+// A free TCP port. It stays bound while this object lives, so that two such objects differ.
 class FreePort {
  public:
   FreePort();

@@ -108,7 +108,7 @@ class Supervisor {
     enter(Stage::terminating, seconds_to_terminate);
   }
 
-  std::map<pid_t, int> ranks_;  // those that live
+  std::map<pid_t, int> ranks_;  // those still running, by process
   Stage stage_ = Stage::running;
   core::Deadline deadline_ = core::never;
   int status_ = 0;

@@ -7,12 +7,14 @@
 
 namespace ringlet::cli {
 
-// The supervisor acts only on these two signals, which must be blocked, as must SIGCHLD. So a
-// signal sent to the whole process group is not handled by both it and the launcher.
+// The supervisor acts only on SIGCHLD and these two signals, all of which must be blocked. It
+// leaves SIGINT and the like to the launcher, so that one sent to the process group is handled only
+// once.
 
-// The launcher is dead.
+// Tells the supervisor that the launcher has died.
 inline int orphan_signal() { return SIGRTMIN; }
-// The launcher got the signal whose number is the value: negated if the ranks got it too.
+// Passes on a signal that the launcher got. The value is its number, negated if the terminal has
+// already sent it to the ranks.
 inline int relay_signal() { return SIGRTMIN + 1; }
 
 // The job's exit status. Ranks start with `signal_mask` blocked.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "cli/console.hpp"
 #include "cli/topo/topo.hpp"
 
 namespace ringlet::cli {
@@ -14,22 +15,10 @@ using core::Machine;
 using core::Part;
 using core::PartKind;
 
-// Text from a file or from firmware must not steer the terminal.
-std::string printable(std::string text) {
-  std::replace_if(
-      text.begin(), text.end(), [](unsigned char byte) { return byte < 0x20 || byte >= 0x7f; },
-      '?');
-  return text;
-}
-
-std::string counted(std::size_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 // "core 3" or "cores 0, 2-5".
 std::string listed(const std::string& noun, std::vector<int> numbers) {
   std::sort(numbers.begin(), numbers.end());
-  return noun + core::format_ranks(numbers).substr(std::string_view("rank").size());
+  return noun + (numbers.size() == 1 ? " " : "s ") + core::format_runs(numbers);
 }
 
 std::string speed(double bytes_per_second) {

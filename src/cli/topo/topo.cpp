@@ -20,15 +20,16 @@ std::vector<Host> hosts_of(const Job& job) {
 
 }  // namespace
 
-void show_topology(const std::optional<std::string>& file, bool json) {
+int show_topology(const std::optional<std::string>& file, bool json) {
   std::vector<Host> hosts;
   if (started_as_rank()) {
     const Job job;
-    if (job.rank() != 0) return;
+    if (job.rank() != 0) return 0;
     hosts = hosts_of(job);
   }
   const core::Machine machine = file ? core::read_machine(*file) : core::probe_machine();
   print(json ? topology_json(machine, hosts) : topology_text(machine, hosts));
+  return 0;
 }
 
 }  // namespace ringlet::cli

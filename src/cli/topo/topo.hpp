@@ -19,6 +19,6 @@ std::string topology_text(const core::Machine& machine, const std::vector<Host>&
 std::string topology_json(const core::Machine& machine, const std::vector<Host>& hosts);
 
 // Of this machine, unless there is a file.
-void show_topology(const std::optional<std::string>& file, bool json);
+int show_topology(const std::optional<std::string>& file, bool json);
 
 }  // namespace ringlet::cli

@@ -74,7 +74,8 @@ Reading measure_pairs(const Job& job, int color) {
   return reading;
 }
 
-// The slowest host's. A host's ranks share its link, so their speeds add up.
+// The worst latency and the slowest host's bandwidth. With `shared`, a host's ranks measured one
+// link at once, so their speeds add up.
 std::optional<Tuning::Link> slowest(const Job& job, const Reading& own, bool shared) {
   std::map<int, double> speeds;
   std::optional<Tuning::Link> link;
@@ -116,7 +117,7 @@ Tuning measure(const Job& job) {
   return tuning;
 }
 
-// Only a tuning file is replaced, and only by a whole one.
+// Refuses to overwrite anything but an earlier tuning file.
 void require_replaceable(const std::string& path) {
   std::error_code error;
   if (!std::filesystem::exists(path, error)) return;
