@@ -89,6 +89,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--build", type=Path, default=build, help="Ringlet's build folder (build/release)")
     add("--openmpi", type=Path, metavar="PREFIX", help="where Open MPI is (from PATH)")
     add("--mpich", type=Path, metavar="PREFIX", help="where MPICH is (from PATH)")
+    add("--impi", type=Path, metavar="PREFIX", help="where Intel MPI is, such as a venv")
+    add("--baseline", type=Path, metavar="BUILD", help="another Ringlet's build folder")
     add("--python", default=sys.executable, help="a Python with torch and ringlet (this one)")
     add("--nccl", type=Path, metavar="FILE", help="NVIDIA's libnccl.so.2, to compare on GPUs")
     add("--only", type=some_of(names), default=names, help=f"some of {', '.join(names)}")
@@ -214,8 +216,12 @@ def as_json(results: Results, on_gpus: str) -> str:
 def main() -> int:
     arguments, results = parse_arguments(), Results()
     with tempfile.TemporaryDirectory() as scratch:
-        openmpi, mpich = (path and path.resolve() for path in (arguments.openmpi, arguments.mpich))
-        places = Places(arguments.build.resolve(), openmpi, mpich, arguments.python, Path(scratch))
+        paths = {
+            name: getattr(arguments, name)
+            for name in ("build", "openmpi", "mpich", "impi", "baseline")
+        }
+        paths = {name: path and path.resolve() for name, path in paths.items()}
+        places = Places(python=arguments.python, scratch=Path(scratch), **paths)
         on_gpus = compare_on_gpus(places, arguments.nccl, results)
         keep_to_two_cores(places)
         for ranks in arguments.ranks:

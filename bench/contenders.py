@@ -1,5 +1,6 @@
 """Who is measured: how to build each contender's timing loop, and how to start its ranks."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -35,6 +36,8 @@ class Places:
     python: str
     scratch: Path
     ranks: int = 2
+    impi: Path | None = None
+    baseline: Path | None = None  # the build folder of another version of Ringlet
 
 
 @dataclass(frozen=True)
@@ -92,15 +95,30 @@ def ringlet_run(places: Places) -> list[str]:
     return [ringlet_command(places), "run", "-n", str(places.ranks), "--bind", "core"]
 
 
+def ringlet_loop(build: Path, program: Path) -> str:
+    """Compiles the loop against the library in `build`, and the headers that it was built from."""
+    folder = build / "src/api"
+    if not (folder / "libringlet.so").exists():
+        raise MissingError(f"{folder}/libringlet.so does not exist; build it")
+    source = json.loads((build / "meson-info/meson-info.json").read_text())["directories"]["source"]
+    flags = [f"-I{source}/include", f"-L{folder}", f"-Wl,-rpath,{folder}", "-lringlet"]
+    return compile_loop(c_compiler(), "ringlet", program, flags)
+
+
 def ringlet(memory: str, **variables: str) -> Callable[[Places], Command]:
     def prepare(places: Places) -> Command:
         launcher = ringlet_run(places)
-        folder = places.build / "src/api"
-        flags = [f"-I{BENCH.parent}/include", f"-L{folder}", f"-Wl,-rpath,{folder}", "-lringlet"]
-        loop = compile_loop(c_compiler(), "ringlet", places.scratch / "ringlet_loop", flags)
+        loop = ringlet_loop(places.build, places.scratch / "ringlet_loop")
         return Command([*launcher, loop, memory], variables)
 
     return prepare
+
+
+def baseline(places: Places) -> Command:
+    if not places.baseline:
+        raise MissingError("give its build folder with --baseline")
+    loop = ringlet_loop(places.baseline, places.scratch / "baseline_loop")
+    return Command([*ringlet_run(places), loop, "ordinary"])
 
 
 def build_for_mpi(name: str, prefix: Path | None, mark: str, scratch: Path) -> tuple[str, str]:
@@ -147,6 +165,18 @@ def mpich(*, through_ucx: bool) -> Callable[[Places], Command]:
     return prepare
 
 
+def intel_mpi(places: Places) -> Command:
+    if not places.impi:
+        raise MissingError("give its prefix with --impi")
+    folder = places.impi / "lib"
+    flags = [f"-I{places.impi}/include", f"-L{folder}", f"-Wl,-rpath,{folder}", "-lmpi"]
+    loop = compile_loop(c_compiler(), "mpi", places.scratch / "impi_loop", flags)
+    launcher = [str(places.impi / "bin/mpiexec.hydra"), "-bootstrap", "fork", "-iface", "lo"]
+    local = ["-localhost", "127.0.0.1", "-hosts", "127.0.0.1", "-n", str(places.ranks)]
+    variables = {"I_MPI_ROOT": str(places.impi), "I_MPI_FABRICS": "shm", "I_MPI_PIN_DOMAIN": "core"}
+    return Command([*launcher, *local, loop, "ordinary"], KEEP_HEAP | variables)
+
+
 def torch(backend: str) -> Callable[[Places], Command]:
     def prepare(places: Places) -> Command:
         for package in ["torch", "ringlet"] if backend == "ringlet" else ["torch"]:
@@ -174,6 +204,7 @@ RINGLET_TCP = ringlet("ordinary", RINGLET_TRANSPORTS="tcp")
 
 CONTENDERS = [
     Contender("ringlet", "Ringlet, ordinary buffers", ringlet("ordinary")),
+    Contender("baseline", "Ringlet, the baseline build", baseline),
     Contender("ringlet-mappable", "Ringlet, mappable buffers", ringlet("library"), True),
     Contender("openmpi", "Open MPI, shared memory", openmpi(pml="ob1", btl="self,vader")),
     Contender("openmpi-unbound", "Open MPI, unbound", openmpi("none", pml="ob1", btl="self,vader")),
@@ -181,6 +212,7 @@ CONTENDERS = [
     # MPICH never yields its core, whatever its settings, so a crowded hop takes a time slice.
     Contender("mpich", "MPICH, shared memory", mpich(through_ucx=False), only_two_ranks=True),
     Contender("mpich-ucx", "MPICH on UCX", mpich(through_ucx=True), only_two_ranks=True),
+    Contender("impi", "Intel MPI, shared memory", intel_mpi, only_two_ranks=True),
     bare("A", "ordinary", "one shot through slots", 0),
     bare("B", "ordinary", "halves through slots"),
     bare("C", "library", "halves, reading the peer"),

@@ -40,12 +40,13 @@ class Comparison:
         return found
 
 
-MPIS = ("openmpi", "openmpi-unbound", "openmpi-ucx", "mpich", "mpich-ucx")
+MPIS = ("openmpi", "openmpi-unbound", "openmpi-ucx", "mpich", "mpich-ucx", "impi")
 ORDINARY = Comparison("Ordinary buffers against the best MPI", "ringlet", MPIS)
 MAPPABLE = Comparison("Mappable buffers against the best MPI", "ringlet-mappable", MPIS)
 BARE = Comparison("Mappable buffers against bare loop D", "ringlet-mappable", ("bare-d",))
 TCP = Comparison("TCP against Open MPI's", "ringlet-tcp", ("openmpi-tcp",))
 TORCH = Comparison("torch.distributed against Gloo", "torch-ringlet", ("torch-gloo",))
+BASELINE = Comparison("Against the baseline build", "ringlet", ("baseline",))
 PAIR = Case("all_reduce", 2)
 MEAN = statistics.geometric_mean
 
@@ -141,12 +142,15 @@ def markdown(medians: dict[Case, Times], titles: dict[str, str]) -> str:
         for case, times in medians.items()
     ]
     pair = {each.title: each.speed_ups(medians.get(PAIR, {})) for each in (MAPPABLE, BARE, TCP)}
-    cases = {str(case): ORDINARY.speed_ups(times) for case, times in medians.items()}
-    through_torch = {str(case): TORCH.speed_ups(times) for case, times in medians.items()}
+
+    def by_case(comparison: Comparison) -> dict[str, dict[int, float]]:
+        return {str(case): comparison.speed_ups(times) for case, times in medians.items()}
+
     for corner, rows in (
         (f"{PAIR}: times as fast", pair),
-        ("Times as fast as the best MPI", cases),
-        ("torch.distributed, times as fast as Gloo", through_torch),
+        ("Times as fast as the best MPI", by_case(ORDINARY)),
+        ("Times as fast as the baseline build", by_case(BASELINE)),
+        ("torch.distributed, times as fast as Gloo", by_case(TORCH)),
     ):
         if measured := {title: row for title, row in rows.items() if row}:
             tables.append(by_size(corner, measured, with_mean=True))

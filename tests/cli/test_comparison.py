@@ -21,6 +21,13 @@ def test_each_collective_is_run_and_checked(tmp_path: Path) -> None:
     assert {(case["ranks"], len(case["runs"]["ringlet"]["8"])) for case in cases} == {(3, 1)}
 
 
+def test_another_build_runs_beside_this_one() -> None:
+    words = ["--build", BUILD, "--baseline", BUILD, "--only", "ringlet,baseline", "--ranks", "2"]
+    words += ["--collectives", "gather", "--sizes", "8", "--runs", "1"]
+    text = subprocess.check_output([sys.executable, BENCH / "compare.py", *words], text=True)
+    assert "| gather, 2 ranks" in text.partition("Times as fast as the baseline build")[2]
+
+
 def test_a_target_is_judged_against_the_best_peer_at_each_size(
     monkeypatch: pytest.MonkeyPatch,
 ) -> None:
@@ -35,4 +42,4 @@ def test_a_target_is_judged_against_the_best_peer_at_each_size(
     mean, worst = report.judge({report.Case("gather", 4): times})
     assert (mean.measured, worst.measured) == pytest.approx((2**1.5, 0.5))
     assert mean.result.startswith("met")
-    assert worst.result == "missed (without openmpi-unbound, mpich, mpich-ucx)"
+    assert worst.result == "missed (without openmpi-unbound, mpich, mpich-ucx, impi)"
