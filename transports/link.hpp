@@ -9,6 +9,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -17,7 +18,7 @@
 namespace ringlet::core {
 
 // All but `data` belong to point-to-point matching.
-enum class FrameKind : std::uint32_t { data, eager, offer, accept };
+enum class FrameKind : std::uint32_t { data, eager, offer, accept, credit, label };
 
 struct FrameHeader {
   Signature signature;
@@ -53,6 +54,18 @@ enum Interest : unsigned { wants_frame = 1, wants_room = 2 };
 
 class FarMemory;
 
+// What a link may offer beyond frames: its NIC reads and writes memory that the processor cannot.
+class RemoteAccess {
+ public:
+  // Once, before the first frame. The link then takes a lent payload straight from this memory, and
+  // a payload may land in it if it is no longer than the landing. The memory must outlive the link.
+  // Throws with the reason if the NIC cannot reach it.
+  virtual void attach(FarMemory& memory) = 0;
+
+ protected:
+  ~RemoteAccess() = default;
+};
+
 class Link {
  public:
   virtual ~Link() = default;
@@ -64,10 +77,6 @@ class Link {
   virtual Ticket end_send() = 0;
   // Makes progress. A call is not complete until its tickets are returned.
   virtual bool returned(Ticket ticket) = 0;
-  // Whether a frame this long is best copied, with no loan and no grant: it then always gets a
-  // place, never a ticket, and is with the peer by the end of end_send. `with_answer` is for a
-  // frame that is an answer or awaits one.
-  virtual bool sends_at_once(std::size_t /*bytes*/, bool /*with_answer*/) const { return false; }
 
   // The next frame, which is then held until release; or null. The payload of a data frame that is
   // exactly as long as `landing` may arrive there, so pass the same span until it has.
@@ -76,24 +85,28 @@ class Link {
   // begins before this and ends after it.
   [[nodiscard]] virtual bool release() = 0;
 
-  // To sleep: arm, try once more, poll the result, and disarm with what poll found.
-  virtual pollfd arm(unsigned interests) = 0;
+  // To sleep: arm, try once more, poll the result, and disarm with what poll found. Once the link
+  // has closed, arm gives nothing and needs no disarm. Frames that arrived before can still be
+  // received.
+  virtual std::optional<pollfd> arm(unsigned interests) = 0;
   virtual void disarm(short found) = 0;
-  // True once the link has seen that nothing new will come of waiting. Frames that arrived before
-  // can still be received.
-  virtual bool closed() const = 0;
 
   // After a failure, and without the peer's help: nothing will touch the caller's memory again.
   // Pages that the peer was allowed to write are replaced by zeroed ones.
   virtual void abandon() = 0;
 
   // What carries the bytes, where the transport has a choice: a NIC's port, say.
-  virtual std::string route() const { return ""; }
+  const std::string& route() const { return route_; }
+  // Null if the link has none.
+  RemoteAccess* remote_access() const { return remote_access_; }
 
-  // Once, before the first frame. The link then takes a lent payload straight from this memory, and
-  // a payload may land in it if it is no longer than the landing. The memory must outlive the link.
-  // Gives the reason if the link cannot do that, and otherwise "".
-  virtual std::string attach(FarMemory& /*memory*/) { return "the transport is not verbs"; }
+ protected:
+  explicit Link(std::string route = "", RemoteAccess* remote_access = nullptr)
+      : route_(std::move(route)), remote_access_(remote_access) {}
+
+ private:
+  std::string route_;
+  RemoteAccess* remote_access_;
 };
 
 }  // namespace ringlet::core

@@ -1,5 +1,5 @@
 // The seam between the library and a transport that is a module. A module has its own copy of every
-// global of the static libraries, so it reaches the log and the heap only through Services.
+// global of the static libraries, so it reaches the log and the heap only through ModuleServices.
 #pragma once
 
 #include "ringlet/ringlet.h"
@@ -9,9 +9,9 @@
 namespace ringlet::core {
 
 // From any thread.
-class Services {
+class ModuleServices {
  public:
-  virtual ~Services() = default;
+  virtual ~ModuleServices() = default;
   virtual void log(ringlet_log_level_t level, std::string message) = 0;
   // As heap_attachment, but null unless all of the range is in one allocation that is still shared.
   virtual const void* attachment(std::span<const std::byte> range, const void* key,
@@ -33,7 +33,7 @@ class TransportModule {
   // For ranks that run where the calling thread does. Throws with the reason if it cannot work:
   // RINGLET_ERROR_INVALID_ARGUMENT if the settings are to blame, and RINGLET_ERROR_OUT_OF_MEMORY if
   // a limit is.
-  virtual std::unique_ptr<Provider> open(const Settings& settings, Services& services) = 0;
+  virtual std::unique_ptr<Provider> open(const Settings& settings, ModuleServices& services) = 0;
 };
 
 }  // namespace ringlet::core

@@ -26,7 +26,7 @@ namespace {
 constexpr Transport verbs_terms{"verbs", false, 2.5e-6, 12e9, nullptr};
 constexpr Transport ucx_terms{"ucx", false, 3e-6, 6e9, nullptr};
 
-class LibraryServices final : public Services {
+class LibraryServices final : public ModuleServices {
  public:
   void log(ringlet_log_level_t level, std::string message) override {
     if (log_wants(level)) write_log(level, std::move(message));

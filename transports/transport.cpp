@@ -15,12 +15,12 @@ template <typename Condition>
 Task<> until(Reactor& reactor, Link& link, unsigned interests, Deadline deadline,
              Condition condition) {
   while (!condition()) {
-    if (link.closed()) fail(RINGLET_ERROR_PEER, "the link closed during its test");
     if (Clock::now() >= deadline) fail(RINGLET_ERROR_PEER, "the link's test got no answer in time");
-    const pollfd target = link.arm(interests);
+    const std::optional<pollfd> target = link.arm(interests);
+    if (!target) fail(RINGLET_ERROR_PEER, "the link closed during its test");
     bool ready = false;
-    if (!condition()) ready = co_await reactor.ready(target.fd, target.events, deadline);
-    link.disarm(ready ? target.events : 0);
+    if (!condition()) ready = co_await reactor.ready(target->fd, target->events, deadline);
+    link.disarm(ready ? target->events : 0);
   }
 }
 

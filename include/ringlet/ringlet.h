@@ -6,9 +6,9 @@
  *
  * All ranks make a communicator's collective calls in the same order. Any thread may call.
  *
- * This ABI is stable. Enumerators keep their values (a ..._ENUM_LIMIT only fixes its type's
- * width). Structs that start with `size` grow only at
- * the end: start from their RINGLET_..._INIT macro. */
+ * This ABI is stable. Enumerators keep their values (a ..._ENUM_LIMIT only fixes its type's width).
+ * Structs that start with `size` grow only at the end: start from their RINGLET_..._INIT macro. The
+ * fields that an older program's struct lacks have their defaults. */
 #ifndef RINGLET_RINGLET_H
 #define RINGLET_RINGLET_H
 
@@ -33,6 +33,12 @@ extern "C" {
 #define RINGLET_ANY_SOURCE (-1)
 #define RINGLET_ANY_TAG (-1)
 #define RINGLET_NO_COLOR (-1)
+
+/* For options.flags, on host memory. Until a thread waits for the call's request, the call neither
+ * times out, nor warns, nor fails because its peer has left. That suits a receive that is posted
+ * long before its message. ringlet_request_test counts as a wait if it is given more than 0
+ * seconds. */
+#define RINGLET_TIMED_FROM_WAIT 1
 
 typedef enum {
   RINGLET_SUCCESS = 0,
@@ -99,6 +105,7 @@ typedef enum {
 
 typedef struct ringlet_comm* ringlet_comm_t;
 typedef struct ringlet_request* ringlet_request_t;
+typedef struct ringlet_queue* ringlet_queue_t;
 
 /* Where a job's ranks meet, and the job's secret. Hand it to the ranks over a channel you trust. */
 typedef struct {
@@ -127,10 +134,15 @@ typedef struct {
   double timeout;    /* seconds. 0: the communicator's */
   double scale;      /* RINGLET_PREMUL_SUM: this rank's factor, a whole number for integers */
   ringlet_memory_t memory;
-  int reserved; /* 0 */
+  int reserved;   /* 0 */
+  uint64_t flags; /* 0 or RINGLET_TIMED_FROM_WAIT */
+  /* A blocking call on host memory asks this about every 50 ms, on the caller's thread. If it gives
+   * other than 0, the communicator is aborted. It must not wait for a call of this communicator. */
+  int (*interrupted)(void* context);
+  void* context;
 } ringlet_options_t;
 #define RINGLET_OPTIONS_INIT \
-  { sizeof(ringlet_options_t), NULL, NULL, 0, 0.0, 1.0, RINGLET_MEMORY_AUTO, 0 }
+  { sizeof(ringlet_options_t), NULL, NULL, 0, 0.0, 1.0, RINGLET_MEMORY_AUTO, 0, 0, NULL, NULL }
 
 /* What a receive got. */
 typedef struct {
@@ -179,7 +191,8 @@ RINGLET_API ringlet_result_t ringlet_set_log_callback(ringlet_log_callback_t cal
 RINGLET_API ringlet_result_t ringlet_mem_alloc(size_t bytes, void** memory);
 /* Zeroed memory on that GPU, of the kind that is best to register: it outlives a peer's death. */
 RINGLET_API ringlet_result_t ringlet_mem_alloc_cuda(int device, size_t bytes, void** memory);
-/* For both kinds, once nothing pending uses the memory. Freeing on a GPU may wait for kernels. */
+/* For both kinds. Host memory that a pending call uses is freed when that call completes. Freeing
+ * on a GPU may wait for kernels. */
 RINGLET_API ringlet_result_t ringlet_mem_free(void* memory);
 
 /* ---- Communicators. Set-up returns once all ranks have arrived. `config` may be null. ---- */
@@ -224,7 +237,8 @@ RINGLET_API ringlet_result_t ringlet_comm_grow(ringlet_comm_t comm, const ringle
  * communicator must still be destroyed. */
 RINGLET_API ringlet_result_t ringlet_comm_abort(ringlet_comm_t comm, const char* reason);
 /* Waits for this rank's pending calls, other threads' too, then frees the communicator. No call
- * may start meanwhile. Null is allowed. */
+ * may start meanwhile. A receive with RINGLET_TIMED_FROM_WAIT that nothing has matched and nobody
+ * has waited for is cancelled. Null is allowed. */
 RINGLET_API ringlet_result_t ringlet_comm_destroy(ringlet_comm_t comm);
 /* Waits at most `seconds`, which may be 0, until this rank has no call pending, on the host or on a
  * GPU. Sets *done to whether that is so. Calls that have failed are not pending. */
@@ -344,7 +358,8 @@ RINGLET_API ringlet_result_t ringlet_all_to_allv(
 RINGLET_API ringlet_result_t ringlet_barrier(ringlet_comm_t comm, const ringlet_options_t* options,
                                              ringlet_request_t* request);
 
-/* A send may wait for its receive. Messages from one rank that match a receive arrive in order. */
+/* A send may wait for its receive. Messages from one rank that match a receive arrive in order.
+ * A rank holds at most 16 MiB of each peer's unmatched messages; beyond that, every send waits. */
 RINGLET_API ringlet_result_t ringlet_send(ringlet_comm_t comm, const void* input, size_t count,
                                           ringlet_type_t type, int peer,
                                           const ringlet_options_t* options,
@@ -367,6 +382,9 @@ RINGLET_API ringlet_result_t ringlet_group_start(void);
 /* Blocks for the calls that took no request of their own, or gives one request for all of those.
  * Only the outermost end may take a request. */
 RINGLET_API ringlet_result_t ringlet_group_end(ringlet_request_t* request);
+/* Closes this thread's open group, at any depth, and starts none of its calls. Their requests
+ * complete with RINGLET_ERROR_INVALID_USAGE. */
+RINGLET_API ringlet_result_t ringlet_group_cancel(void);
 
 /* Blocks until the call is complete, and gives its result. Any threads may wait, many times. */
 RINGLET_API ringlet_result_t ringlet_request_wait(ringlet_request_t request);
@@ -376,6 +394,23 @@ RINGLET_API ringlet_result_t ringlet_request_test(ringlet_request_t request, dou
                                                   int* done);
 /* Every request is freed once. A call that is not complete goes on. Null is allowed. */
 RINGLET_API ringlet_result_t ringlet_request_free(ringlet_request_t request);
+
+/* ---- Completion queues, through which one thread or an event loop follows many requests ---- */
+
+RINGLET_API ringlet_result_t ringlet_queue_create(ringlet_queue_t* queue);
+/* Calls that are not complete go on. Null is allowed. */
+RINGLET_API ringlet_result_t ringlet_queue_destroy(ringlet_queue_t queue);
+/* For poll and its like; never read or close it. It becomes readable when ringlet_queue_take may
+ * have something to give. -1 for null. */
+RINGLET_API int ringlet_queue_descriptor(ringlet_queue_t queue);
+/* The queue gives `context`, once, when the request is complete; ringlet_request_test then has the
+ * result. The request may be freed at any time. This does not count as waiting for it. */
+RINGLET_API ringlet_result_t ringlet_queue_add(ringlet_queue_t queue, ringlet_request_t request,
+                                               void* context);
+/* Waits at most `seconds`, which may be 0, for a request to be complete. Stores the contexts of up
+ * to `capacity` that are, and sets *count to how many. */
+RINGLET_API ringlet_result_t ringlet_queue_take(ringlet_queue_t queue, double seconds,
+                                                void** contexts, int capacity, int* count);
 
 #ifdef __cplusplus
 }

@@ -23,6 +23,9 @@ class Request {
     return done != 0;
   }
 
+  // Null if there is no call.
+  ringlet_request_t get() const { return handle_.get(); }
+
   // Calls `start` with a place for a new handle if there is a request, and with null if not.
   template <typename Start>
   static void fill(Request* request, Start start) {
@@ -35,6 +38,31 @@ class Request {
   Owned<ringlet_request, ringlet_request_free> handle_;
 };
 
+// Gives each request's context once that request is complete.
+class CompletionQueue {
+ public:
+  CompletionQueue() {
+    ringlet_queue_t handle = nullptr;
+    check(ringlet_queue_create(&handle));
+    handle_.reset(handle);
+  }
+
+  int descriptor() const { return ringlet_queue_descriptor(handle_.get()); }
+  void add(const Request& request, void* context) const {
+    check(ringlet_queue_add(handle_.get(), request.get(), context));
+  }
+  // Gives the part of `contexts` that it has filled, which is empty if `seconds` ran out.
+  std::span<void*> take(std::span<void*> contexts, double seconds = 0) const {
+    int count = 0;
+    check(ringlet_queue_take(handle_.get(), seconds, contexts.data(),
+                             static_cast<int>(contexts.size()), &count));
+    return contexts.first(static_cast<std::size_t>(count));
+  }
+
+ private:
+  Owned<ringlet_queue, ringlet_queue_destroy> handle_;
+};
+
 struct Options {
   Request* request = nullptr;  // makes the call asynchronous
   void* stream = nullptr;
@@ -43,6 +71,7 @@ struct Options {
   double timeout = 0;
   double scale = 1;
   ringlet_memory_t memory = RINGLET_MEMORY_AUTO;
+  std::uint64_t flags = 0;
 };
 
 // The calls that `calls` makes start together, when it returns. They also start if it throws
@@ -227,6 +256,7 @@ class Communicator {
     plain.timeout = options.timeout;
     plain.scale = options.scale;
     plain.memory = options.memory;
+    plain.flags = options.flags;
     Request::fill(options.request, [&](ringlet_request_t* request) {
       return function(get(), arguments..., &plain, request);
     });

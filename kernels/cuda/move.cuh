@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/cuda/block.cuh"
+#include "kernels/step_math.hpp"
 
 namespace ringlet::core::gpu {
 
@@ -163,7 +164,7 @@ class Move {
     }
     const Passage& source = shared().sources[port];
     const SlotHeader& header = source.header;
-    if (work_item.scaling.own_factors) work.scales[port] = same_bits<double>(header.word);
+    work.scales[port] = scale_of_frame(work_item.scaling, header.word);
     work.inputs[port] = source.is_flagged  ? static_cast<const void*>(shared().arriving[port])
                         : header.lent != 0 ? reinterpret_cast<const void*>(header.lent)
                                            : slot(source.slots, source.number);
@@ -212,19 +213,7 @@ class Move {
 
   RINGLET_DEVICE void describe_work() const {
     const WorkItem& work_item = shared().work_item;
-    Reduction& work = shared().work;
-    std::uint8_t scaled = 0;
-    for (int i = 0; work_item.scaling.scales && step_.reduces() && i < step_.input_count; ++i) {
-      if (step_.inputs[i].raw) scaled |= 1U << i;
-    }
-    work.scaled = scaled;
-    work.divisor = step_.completes ? work_item.scaling.divisor : 1;
-    work.type = work_item.signature.type;
-    work.op = work_item.signature.op;
-    work.input_count = step_.input_count;
-    work.output_count = step_.output_count;
-    work.wide_input = step_.inputs[0].store == Store::scratch;
-    work.wide_output = step_.outputs[0].store == Store::scratch;
+    describe_step(shared().work, step_, work_item.signature, work_item.scaling);
   }
 
   // ---- Compute ----
@@ -234,7 +223,7 @@ class Move {
     bool wanted = false;
     for (int i = 0; i < work.output_count; ++i) wanted |= work.outputs[i] != nullptr;
     if (!wanted) return;
-    if (work.input_count == 1 && work.scaled == 0) return copy(work, bytes_);
+    if (is_copy(work)) return copy(work, bytes_);
     if constexpr (kernel == Kernel::sum_float32) reduce<Type::float32, true>(work, bytes_);
     if constexpr (kernel == Kernel::sum_float16) reduce<Type::float16, true>(work, bytes_);
     if constexpr (kernel == Kernel::sum_bfloat16) reduce<Type::bfloat16, true>(work, bytes_);

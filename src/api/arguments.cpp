@@ -39,8 +39,8 @@ Arguments::Arguments(Call& call, const Communicator& communicator, Collective co
 
 void Arguments::read_options(const ringlet_options_t* given) {
   Call& call = call_;
-  const auto options =
-      read_versioned<ringlet_options_t>(given, {}, "options", "RINGLET_OPTIONS_INIT");
+  const auto options = read_versioned<ringlet_options_t>(given, RINGLET_OPTIONS_INIT, "options",
+                                                         "RINGLET_OPTIONS_INIT");
   call.timeout = read_timeout(options.timeout, call.timeout, "options->timeout");
   call.tag = options.tag;
   call.scale = options.scale;
@@ -48,7 +48,10 @@ void Arguments::read_options(const ringlet_options_t* given) {
   memory_ = options.memory;
   if (static_cast<unsigned>(memory_) > RINGLET_MEMORY_CUDA)
     refuse("options->memory is {}, which is no ringlet_memory_t", static_cast<int>(memory_));
-  if (options.reserved != 0)
+  call.timed_from_wait = (options.flags & RINGLET_TIMED_FROM_WAIT) != 0;
+  call.interrupted = options.interrupted;
+  call.context = options.context;
+  if (options.reserved != 0 || options.flags > RINGLET_TIMED_FROM_WAIT)
     refuse("options sets a field that this release of Ringlet does not have");
   if (options.label == nullptr) return;
   call.label = options.label;
@@ -204,6 +207,8 @@ void Arguments::locate_among(Gpus* gpus) {
   if (const GpuRank* known = communicator_.gpu_rank()) known->check_device(*gpu);
   if (call_.peer == RINGLET_ANY_SOURCE)
     refuse("peer is RINGLET_ANY_SOURCE, which a call on GPU memory cannot take");
+  if (call_.timed_from_wait)
+    refuse("options->flags has RINGLET_TIMED_FROM_WAIT, which a call on GPU memory cannot take");
   if (call_.status != nullptr)
     refuse("status is not null, but a call on GPU memory cannot fill it");
 }

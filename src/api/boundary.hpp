@@ -28,6 +28,12 @@ ringlet_result_t boundary(const char* function, Body body) noexcept {
   return result;
 }
 
+// A refused call has done nothing. Any other error must stick to the communicator.
+inline bool is_refusal(const Error& error) {
+  return error.code() == RINGLET_ERROR_INVALID_ARGUMENT ||
+         error.code() == RINGLET_ERROR_INVALID_USAGE;
+}
+
 template <typename T>
 T& required(T* pointer, const char* name) {
   if (pointer == nullptr) refuse("{} is null", name);
@@ -49,23 +55,39 @@ inline Communicator& communicator_of(ringlet_comm_t comm) {
   return require_own(*required(comm, "comm").communicator);
 }
 
-// Reads a struct that starts with its size. A later release's struct is taken if all that this
+// The size of each struct that starts with its size, in the first release.
+template <typename Struct>
+inline constexpr std::size_t oldest_size = 0;
+template <>
+inline constexpr std::size_t oldest_size<ringlet_config_t> = offsetof(ringlet_config_t, settings) +
+                                                             sizeof(ringlet_config_t::settings);
+template <>
+inline constexpr std::size_t oldest_size<ringlet_options_t> = offsetof(ringlet_options_t, flags);
+template <>
+inline constexpr std::size_t oldest_size<ringlet_store_t> = offsetof(ringlet_store_t, get) +
+                                                            sizeof(ringlet_store_t::get);
+
+// Reads a struct that starts with its size, over `result`. The fields that an earlier release's
+// struct lacks keep their values from there. A later release's struct is taken if all that this
 // release does not know of it is zero.
 template <typename Struct>
 Struct read_versioned(const Struct* given, Struct result, const char* name,
                       const char* initializer) {
   constexpr std::size_t largest = 4096;
+  static_assert(oldest_size<Struct> > 0);
   if (given == nullptr) return result;
-  if (given->size < sizeof(Struct) || given->size > largest) {
-    refuse("{}->size is {}, but must be {}; start from {}", name, given->size, sizeof(Struct),
-           initializer);
-  }
   const auto* bytes = reinterpret_cast<const char*>(given);
-  if (std::any_of(bytes + sizeof(Struct), bytes + given->size,
-                  [](char byte) { return byte != 0; })) {
+  std::size_t size = 0;
+  std::memcpy(&size, bytes, sizeof size);
+  if (size == sizeof(Struct)) return *given;
+  if (size < oldest_size<Struct> || size > largest || size % alignof(Struct) != 0)
+    refuse("{}->size is {}, but must be {}; start from {}", name, size, sizeof(Struct),
+           initializer);
+  const std::size_t known = std::min(size, sizeof(Struct));
+  if (std::any_of(bytes + known, bytes + size, [](char byte) { return byte != 0; }))
     refuse("{} sets a field that this release of Ringlet does not have", name);
-  }
-  return *given;
+  std::memcpy(&result, bytes, known);
+  return result;
 }
 
 // 0 gives `fallback`.

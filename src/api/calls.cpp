@@ -11,6 +11,20 @@ namespace {
 constexpr Arguments::Side in = Arguments::input;
 constexpr Arguments::Side out = Arguments::output;
 
+// Rethrows the exception being handled. After any error but a refusal, this rank has missed a call
+// that the others make, so the communicator must fail.
+[[noreturn, gnu::cold]] void give_up_call(const char* function, ringlet_comm_t comm) {
+  const Error error = current_error();
+  if (is_refusal(error) || comm == nullptr) {
+    spoil_group({error.code(), fmt::format("{}: {}", function, error.what())});
+    throw Error(error);
+  }
+  ErrorState& errors = comm->communicator->errors;
+  errors.fail_here(error);
+  spoil_group(errors.error());
+  throw Error(errors.error());
+}
+
 // The arguments that every call has.
 struct Entry {
   const char* function;
@@ -30,13 +44,12 @@ struct Entry {
         describe(arguments);
         arguments.check_overlap();
         arguments.locate();
-      } catch (const Error& refusal) {
-        spoil_group({refusal.code(), fmt::format("{}: {}", function, refusal.what())});
-        throw;
+        if (request != nullptr || in_group())
+          return defer(comm->communicator, std::move(call), request);
+      } catch (...) {
+        give_up_call(function, comm);
       }
-      if (request != nullptr || in_group()) {
-        return defer(comm->communicator, std::move(call), request);
-      }
+      // Every error of these has stuck already, or is a refusal.
       if (call.on_gpu()) return launch_alone(*comm->communicator, call);
       comm->communicator->run(std::move(call));
     });

@@ -2,6 +2,8 @@
 
 #include <future>
 
+#include "api/boundary.hpp"
+
 namespace ringlet::core {
 namespace {
 
@@ -37,10 +39,17 @@ std::optional<Error> error_of(Action action) {
 void launch_alone(Communicator& communicator, const Call& call) {
   const auto alive = communicator.shared_from_this();
   const Call* const one[] = {&call};
-  GpuRank& rank = communicator.gpu_rank(call.device);
-  rank.check(one);
-  rank.prepare(one);
-  rank.launch(one);
+  try {
+    GpuRank& rank = communicator.gpu_rank(call.device);
+    rank.check(one);
+    rank.prepare(one);
+    rank.launch(one);
+  } catch (...) {
+    const Error error = current_error();
+    if (is_refusal(error)) throw;
+    communicator.errors.fail_here(error);
+    throw Error(communicator.errors.error());
+  }
 }
 
 std::vector<GpuBatch> check_gpu_calls(const std::vector<Deferred>& calls) {
@@ -88,6 +97,7 @@ void launch_all(const std::vector<GpuBatch>& batches) {
         event = batch.rank->device.mark(batch.calls[0]->stream);
     };
     if (!*error) *error = error_of(launch);
+    if (*error && !is_refusal(**error)) batch.deferred[0]->communicator->errors.fail_here(**error);
     for (const Deferred* call : batch.deferred) {
       if (call->is_awaited) call->operation->event = event;
       call->settle(*error);

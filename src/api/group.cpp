@@ -3,6 +3,7 @@
 
 #include "api/boundary.hpp"
 #include "api/gpu_calls.hpp"
+#include "runtime/progress.hpp"
 
 using namespace ringlet::core;
 
@@ -10,32 +11,43 @@ namespace {
 
 struct Group {
   std::vector<Deferred> calls;
-  std::optional<Error> refusal;
+  std::optional<Error> error;  // of the first call that could not be made
 };
 
 thread_local Group group;
 // Apart, so that a call outside a group need not ask whether that has been constructed.
 thread_local int depth = 0;
 
-// A refusal starts nothing. Any later failure is kept in its operations.
-void submit(const std::vector<Deferred>& calls, bool caller_waits) {
-  const std::vector<GpuBatch> on_gpus = check_gpu_calls(calls);
+// What it throws, it throws before any call on the host has started.
+void submit_to_hosts(const std::vector<Deferred>& calls, bool caller_waits) {
   std::vector<std::pair<Communicator*, OperationQueue>> batches;
   for (const Deferred& call : calls) {
     if (call.operation->call.on_gpu()) continue;
-    auto batch = std::find_if(batches.begin(), batches.end(), [&](const auto& known) {
-      return known.first == call.communicator.get();
-    });
+    auto batch = std::ranges::find(batches, call.communicator.get(),
+                                   &std::pair<Communicator*, OperationQueue>::first);
     if (batch == batches.end()) batch = batches.insert(batch, {call.communicator.get(), {}});
     batch->second.push(*call.operation);
+  }
+  // A waiting thread drives one communicator at a time.
+  caller_waits &= batches.size() == 1;
+  if (!caller_waits && !batches.empty()) start_progress_thread();
+  for (const Deferred& call : calls) {
+    if (call.operation->call.on_gpu()) continue;
     call.operation->keep_alive = call.operation;
     call.operation->started = true;
   }
-  // A waiting thread drives one communicator at a time.
-  for (const auto& [communicator, batch] : batches) {
-    communicator->submit(batch, caller_waits && batches.size() == 1 && on_gpus.empty());
-  }
+  for (const auto& [communicator, batch] : batches) communicator->submit(batch, caller_waits);
+}
+
+// A refusal starts nothing.
+void submit(const std::vector<Deferred>& calls, bool caller_waits) {
+  const std::vector<GpuBatch> on_gpus = check_gpu_calls(calls);
+  submit_to_hosts(calls, caller_waits && on_gpus.empty());
   launch_all(on_gpus);
+}
+
+void start_clocks(const std::vector<Deferred>& calls) {
+  for (const Deferred& call : calls) require_own(*call.communicator).start_clock(*call.operation);
 }
 
 bool wait_for(const std::vector<Deferred>& calls, Deadline deadline) {
@@ -57,6 +69,30 @@ void throw_first_error(const std::vector<Deferred>& calls) {
         call.operation->event ? call.communicator->failure() : std::nullopt;
     if (failure) throw Error(*failure);
   }
+}
+
+// Completes the calls of a group that cannot start, and gives the error to report. Unless that is a
+// refusal, the program may well go on without them, so their communicators fail.
+Error abandon_group(const std::vector<Deferred>& calls, const Error& cause) {
+  Error error = cause;
+  if (is_refusal(cause)) {
+    error = cause.reworded(
+        fmt::format("no call of the group started, because one was refused: {}", cause.what()));
+  } else if (!calls.empty()) {
+    for (const Deferred& call : calls) call.communicator->errors.fail_here(cause);
+    error = calls[0].communicator->errors.error();
+  }
+  for (const Deferred& call : calls) {
+    if (!call.operation->started) call.settle(error);
+    call.communicator->wait(*call.operation, never);
+  }
+  return error;
+}
+
+Group close_group() {
+  if (!in_group()) fail(RINGLET_ERROR_INVALID_USAGE, "this thread has no open group");
+  depth = 0;
+  return std::exchange(group, {});
 }
 
 }  // namespace
@@ -83,8 +119,15 @@ void defer(const SharedCommunicator& communicator, Call call, ringlet_request_t*
   if (request != nullptr) *request = handle.release();
 }
 
-void spoil_group(const Error& refusal) {
-  if (in_group() && !group.refusal) group.refusal = refusal;
+void spoil_group(const Error& error) {
+  if (in_group() && !group.error) group.error = error;
+}
+
+const std::vector<Deferred>& started_calls(ringlet_request_t request) {
+  const std::vector<Deferred>& calls = required(request, "request").calls;
+  if (!calls.empty() && !calls[0].operation->started)
+    fail(RINGLET_ERROR_INVALID_USAGE, "the request's call starts only when its group ends");
+  return calls;
 }
 
 }  // namespace ringlet::core
@@ -97,47 +140,44 @@ ringlet_result_t ringlet_group_start(void) {
 ringlet_result_t ringlet_group_end(ringlet_request_t* request) {
   return boundary(__func__, [&] {
     if (request != nullptr) *request = nullptr;
-    if (!in_group()) fail(RINGLET_ERROR_INVALID_USAGE, "this thread has no open group");
     if (depth > 1) {
       if (request != nullptr)
         fail(RINGLET_ERROR_INVALID_USAGE, "only the outermost end takes a request");
       --depth;
       return;
     }
-    Group ended = std::exchange(group, {});
-    depth = 0;
+    Group ended = close_group();
     for (Deferred& call : ended.calls) call.is_awaited |= request != nullptr;
-    auto rest = std::make_unique<ringlet_request>(ended.calls);
-    std::erase_if(rest->calls, [](const Deferred& call) { return call.has_request; });
+    std::unique_ptr<ringlet_request> rest;
     try {
-      if (ended.refusal) throw Error(*ended.refusal);
+      if (ended.error) throw Error(*ended.error);
+      rest = std::make_unique<ringlet_request>(ended.calls);
+      std::erase_if(rest->calls, [](const Deferred& call) { return call.has_request; });
       submit(ended.calls, request == nullptr && !rest->calls.empty());
     } catch (...) {
-      const Error refusal = current_error();
-      const Error error(
-          refusal.code(),
-          fmt::format("no call of the group started, because one was refused: {}", refusal.what()));
-      for (const Deferred& call : ended.calls) {
-        if (!call.operation->started) call.settle(error);
-      }
-      wait_for(rest->calls, never);
-      throw Error(error);
+      throw abandon_group(ended.calls, current_error());
     }
     if (request != nullptr) {
       *request = rest.release();
       return;
     }
+    start_clocks(rest->calls);
     wait_for(rest->calls, never);
     throw_first_error(rest->calls);
   });
 }
 
+ringlet_result_t ringlet_group_cancel(void) {
+  return boundary(__func__, [] {
+    const Error cancelled(RINGLET_ERROR_INVALID_USAGE, "the call's group was cancelled");
+    for (const Deferred& call : close_group().calls) call.settle(cancelled);
+  });
+}
+
 ringlet_result_t ringlet_request_wait(ringlet_request_t request) {
   return boundary(__func__, [&] {
-    const std::vector<Deferred>& calls = required(request, "request").calls;
-    if (!calls.empty() && !calls[0].operation->started) {
-      fail(RINGLET_ERROR_INVALID_USAGE, "the request's call starts only when its group ends");
-    }
+    const std::vector<Deferred>& calls = started_calls(request);
+    start_clocks(calls);
     wait_for(calls, never);
     throw_first_error(calls);
   });
@@ -148,7 +188,9 @@ ringlet_result_t ringlet_request_test(ringlet_request_t request, double seconds,
     required(done, "done") = 0;
     const std::vector<Deferred>& calls = required(request, "request").calls;
     const Deadline deadline = after(read_timeout(seconds, 0, "seconds"));
-    if ((!calls.empty() && !calls[0].operation->started) || !wait_for(calls, deadline)) return;
+    if (!calls.empty() && !calls[0].operation->started) return;
+    if (seconds > 0) start_clocks(calls);
+    if (!wait_for(calls, deadline)) return;
     *done = 1;
     throw_first_error(calls);
   });

@@ -14,6 +14,7 @@ struct Deferred {
   // For a call that the engine never sees.
   void settle(std::optional<Error> error) const {
     operation->error = std::move(error);
+    operation->held_memory = {};
     operation->done = true;
     operation->started = true;
   }
@@ -24,7 +25,10 @@ bool in_group();
 // Starts the call, or keeps it for the end of the group.
 void defer(const SharedCommunicator& communicator, Call call, ringlet_request_t* request);
 
-// A call was refused, so the open group, if there is one, must not start.
-void spoil_group(const Error& refusal);
+// A call could not be made, so the open group, if there is one, must not start.
+void spoil_group(const Error& error);
+
+// Refuses a request whose group is still open.
+const std::vector<Deferred>& started_calls(ringlet_request_t request);
 
 }  // namespace ringlet::core

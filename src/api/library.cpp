@@ -17,9 +17,7 @@ bool is_known(int value, int count) { return value >= 0 && value < count; }
 ringlet_result_t ringlet::core::report_current_error(const char* function) noexcept {
   try {
     const Error error = current_error();
-    const bool refusal = error.code() == RINGLET_ERROR_INVALID_ARGUMENT ||
-                         error.code() == RINGLET_ERROR_INVALID_USAGE;
-    last_error = refusal ? fmt::format("{}: {}", function, error.what()) : error.what();
+    last_error = is_refusal(error) ? fmt::format("{}: {}", function, error.what()) : error.what();
     last_ranks = error.ranks();
     return error.code();
   } catch (...) {

@@ -14,6 +14,7 @@ ringlet_lib = shared_library(
   'communicators.cpp',
   'gpu_calls.cpp',
   'library.cpp',
+  'queue.cpp',
   link_whole: hot_path_lib,
   dependencies: runtime_dep,
   # Never unloaded, because the progress thread stays for the life of the process.

@@ -12,15 +12,30 @@ void CallSequence::record_label(std::uint32_t call, std::string_view label) {
   labels_[call % capacity] = label;
 }
 
-std::optional<Signature> CallSequence::signature_of(std::uint32_t call) const {
-  const auto intact = [&] { return latest() - call < capacity - 1; };
-  if (!intact()) return std::nullopt;
-  Words words;
-  for (int i = 0; i < 3; ++i)
-    words[i] = signatures_[call % capacity][i].load(std::memory_order_acquire);
-  const auto signature = std::bit_cast<Signature>(words);
-  if (!intact() || signature.call != call || call == 0) return std::nullopt;
+std::uint32_t CallSequence::latest() const {
+  const std::uint32_t on_host = host_.latest.load(std::memory_order_acquire);
+  const std::uint32_t on_gpu = gpu_.latest.load(std::memory_order_acquire);
+  // Numbers wrap around, so the later one is that which is nearer to how many calls there have
+  // been.
+  const std::uint32_t made = admitted_by_driver_ + admitted_by_others_ + gpu_.count;
+  return made - on_host <= made - on_gpu ? on_host : on_gpu;
+}
+
+std::optional<Signature> CallSequence::History::find(std::uint32_t call) const {
+  const auto& stored = signatures[call % capacity];
+  const std::uint64_t numbered = stored[1].load(std::memory_order_acquire);
+  const auto signature =
+      std::bit_cast<Signature>(Words{stored[0].load(std::memory_order_acquire), numbered,
+                                     stored[2].load(std::memory_order_acquire)});
+  if (signature.call != call || stored[1].load(std::memory_order_acquire) != numbered)
+    return std::nullopt;
   return signature;
+}
+
+std::optional<Signature> CallSequence::signature_of(std::uint32_t call) const {
+  if (call == 0 || latest() - call >= capacity) return std::nullopt;
+  const std::optional<Signature> on_host = host_.find(call);
+  return on_host ? on_host : gpu_.find(call);
 }
 
 std::optional<CallSequence::Record> CallSequence::find(std::uint32_t call) const {

@@ -10,10 +10,7 @@
 namespace ringlet::core {
 namespace {
 
-void hand_back(Operation& operation) {
-  const std::shared_ptr<Operation> alive = std::move(operation.keep_alive);
-  operation.done.store(true);
-}
+constexpr double interruption_check_seconds = 0.05;
 
 }  // namespace
 
@@ -54,10 +51,10 @@ Communicator::Communicator(Configuration given, Roster members, Presence presenc
       .numa_node = roster.peers[rank].placement.numa_node};
   control_.emplace(roster, errors, calls_, std::move(presence), std::move(transports), terms,
                    deadline);
+  if (!settings.trace.empty()) trace_.emplace(settings.trace, rank, configuration.name);
   watchdog_.emplace(roster, errors, calls_, control_->inquiry());
   engine_.emplace(services(), control_->links(), control_->doorbell(),
                   Planner(std::move(fabric), settings), choose_host_kernels(settings.simd));
-  if (!settings.trace.empty()) engine_->trace.emplace(settings.trace, rank, configuration.name);
 }
 
 Communicator::~Communicator() = default;
@@ -92,37 +89,25 @@ std::optional<Error> Communicator::failure(bool counting_deaths) {
   return errors.failed() ? std::optional(errors.error()) : std::nullopt;
 }
 
-void Communicator::note(const Call& call) {
-  if (try_drive()) {
-    take_submissions();
-    const bool noted = engine_->note_at_once(call.in_role(Role::note));
-    stop_driving();
-    if (noted) return;
-  }
-  const std::shared_ptr<Operation> operation = Operation::lasting(call.in_role(Role::note));
-  operation->keep_alive = operation;
-  OperationQueue one;
-  one.push(*operation);
-  submit(one, false);
-}
-
 void Communicator::run(Call&& call) {
   if (!try_drive()) return run_by_submission(std::move(call));
   take_submissions();
+  if (!call.is_point_to_point()) call.gpu_calls_before = calls_.admit_host_call(true);
   Patience patience(crowded_);
-  const Engine::HeadStart head_start =
-      engine_->hurry(call, [&] { return !has(submitted) && patience.idle(); });
-  if (head_start.is_complete) return stop_driving();
-  run_as_driver(std::move(call), head_start, patience);
+  if (engine_->run_at_once(call, [&] { return !has(submitted) && patience.idle(); }))
+    return stop_driving();
+  run_as_driver(std::move(call), patience);
 }
 
-[[gnu::noinline]] void Communicator::run_as_driver(Call&& call, Engine::HeadStart head_start,
-                                                   Patience patience) {
+[[gnu::noinline]] void Communicator::run_as_driver(Call&& call, Patience patience) {
   Operation operation{std::move(call)};
-  engine_->resume(operation, head_start);
+  operation.hold_memory();
+  engine_->start(operation);
   // No other thread can be waiting for it, so it is handed back with no fence.
   own_ = &operation;
-  drive_until([&] { return own_ == nullptr; }, never, patience);
+  const auto done = [&] { return own_ == nullptr; };
+  while (!drive_until(done, next_interruption_check(operation.call), patience))
+    check_interruption(operation.call);
   stop_driving();
   if (operation.error) throw Error(*operation.error);
 }
@@ -130,28 +115,84 @@ void Communicator::run(Call&& call) {
 [[gnu::noinline]] void Communicator::run_by_submission(Call&& call) {
   const auto alive = shared_from_this();
   Operation operation{std::move(call)};
+  operation.hold_memory();
   OperationQueue one;
   one.push(operation);
   submit(one, true);
-  wait(operation, never);
+  while (!wait(operation, next_interruption_check(operation.call)))
+    check_interruption(operation.call);
   if (operation.error) throw Error(*operation.error);
 }
 
+Deadline Communicator::next_interruption_check(const Call& call) const {
+  return call.interrupted == nullptr || errors.failed() ? never : after(interruption_check_seconds);
+}
+
+void Communicator::check_interruption(const Call& call) {
+  if (call.interrupted(call.context) == 0) return;
+  try {
+    abort("it was interrupted");
+  } catch (...) {
+    errors.fail_here(current_error());
+  }
+}
+
 void Communicator::submit(OperationQueue operations, bool caller_waits) {
-  if (!caller_waits) start_progress_thread();
-  {
-    const std::lock_guard lock(mutex_);
-    while (closed_ && !operations.empty()) {
+  std::unique_lock lock(mutex_);
+  if (closed_) {
+    lock.unlock();
+    while (!operations.empty()) {
       operations.front().error.emplace(RINGLET_ERROR_INVALID_USAGE,
                                        "the communicator was destroyed before the call started");
       hand_back(operations.pop());
     }
-    if (closed_) return;
-    operations.move_to(submission_queue_);
-    state_ |= submitted;
-    if (asleep_.load()) control_->doorbell().ring();
+    return;
   }
-  if (!caller_waits && !has(progress_lock)) offer_to_progress_thread(shared_from_this());
+  operations.for_each([&](Operation& operation) {
+    if (!operation.call.is_point_to_point())
+      operation.call.gpu_calls_before = calls_.admit_host_call(false);
+  });
+  operations.move_to(submission_queue_);
+  state_ |= submitted;
+  if (asleep_.load()) control_->doorbell().ring();
+  lock.unlock();
+  if (!caller_waits && !has(progress_lock)) offer_for_progress();
+}
+
+// Without the progress thread, a call that nobody waits for would keep the other ranks waiting.
+void Communicator::offer_for_progress() {
+  try {
+    offer_to_progress_thread(shared_from_this());
+  } catch (...) {
+    errors.fail_here(current_error());
+  }
+}
+
+void Communicator::start_clock(Operation& operation) {
+  if (operation.is_timed.load() || operation.is_timed.exchange(true)) return;
+  // The driver may be asleep with no deadline. While the call is pending, control_ is there.
+  const std::lock_guard lock(mutex_);
+  if (!operation.done) control_->doorbell().ring();
+}
+
+void Communicator::when_done(Operation& operation, const std::function<void()>& callback) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!operation.done) return operation.when_done.push_back(callback);
+  }
+  callback();
+}
+
+void Communicator::hand_back(Operation& operation) {
+  operation.held_memory = {};
+  // A blocking call has no callbacks, and may be gone as soon as it is done.
+  const std::shared_ptr<Operation> alive = std::move(operation.keep_alive);
+  if (!alive) return operation.done.store(true);
+  std::unique_lock lock(mutex_);
+  operation.done.store(true);
+  const auto callbacks = std::exchange(operation.when_done, {});
+  lock.unlock();
+  for (const auto& callback : callbacks) callback();
 }
 
 bool Communicator::wait(const Operation& operation, Deadline deadline) {
@@ -183,7 +224,12 @@ void Communicator::close() {
     const std::lock_guard lock(mutex_);
     closed_ = true;
   }
+  // The progress thread lets go when it sees the flag, even if standing receives are pending.
+  state_ |= closing;
+  control_->doorbell().ring();
   while (!try_drive()) await([&] { return !has(progress_lock); }, never);
+  while (pass() && !idle()) continue;
+  engine_->end_standing_calls();
   drive_until([&] { return idle(); }, never, Patience(crowded_));
   // The progress lock is never given back.
   if (GpuRank* gpu = gpu_rank()) gpu->close();
@@ -197,10 +243,10 @@ void Communicator::stop_driving() {
   const bool busy = !engine_->idle();
   std::uint32_t only_driven = progress_lock;
   if (!busy && state_.compare_exchange_strong(only_driven, 0)) return;
-  std::shared_ptr<Communicator> alive = shared_from_this();
+  const std::shared_ptr<Communicator> alive = shared_from_this();
   state_ &= ~progress_lock;
   notify();
-  if (busy || has(submitted)) offer_to_progress_thread(std::move(alive));
+  if ((busy || has(submitted)) && !is_closing()) offer_for_progress();
 }
 
 bool Communicator::pass() {
@@ -223,7 +269,14 @@ void Communicator::sleep(std::span<Communicator* const> driven, const Doorbell* 
                          Deadline deadline) {
   thread_local std::vector<pollfd> descriptors;
   descriptors.clear();
-  if (doorbell != nullptr) descriptors.push_back(doorbell->watch());
+  const auto or_fail = [&](auto action) {
+    try {
+      action();
+    } catch (...) {
+      for (Communicator* communicator : driven) communicator->errors.fail_here(current_error());
+    }
+  };
+  if (doorbell != nullptr) or_fail([&] { descriptors.push_back(doorbell->watch()); });
   bool stuck = true;
   for (Communicator* communicator : driven) {
     communicator->asleep_.store(true);
@@ -231,16 +284,12 @@ void Communicator::sleep(std::span<Communicator* const> driven, const Doorbell* 
     stuck &= !communicator->has(submitted) && !communicator->pass() &&
              communicator->engine_->still_stuck();
   }
-  try {
-    if (stuck) sleep_on(descriptors, deadline);
-  } catch (const Error& error) {
-    for (Communicator* communicator : driven) communicator->errors.fail_here(error);
-  }
+  if (stuck) or_fail([&] { sleep_on(descriptors, deadline); });
   for (Communicator* communicator : driven) {
     communicator->asleep_.store(false, std::memory_order_relaxed);
     communicator->engine_->disarm(descriptors);
   }
-  if (doorbell != nullptr && descriptors[0].revents != 0) doorbell->clear();
+  if (doorbell != nullptr && !descriptors.empty() && descriptors[0].revents != 0) doorbell->clear();
 }
 
 template <typename Condition>

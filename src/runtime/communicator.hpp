@@ -46,11 +46,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   // Only until close.
   Control& control() { return *control_; }
-  Services services() { return {roster, errors, calls_, *watchdog_}; }
-  const char* algorithm() const { return engine_->algorithm(); }
-  void note_algorithm(const char* name) { engine_->note_algorithm(name); }
-  // Gives a call on GPU memory its number, without waiting for earlier calls.
-  void note(const Call& call);
+  Services services() { return {roster, errors, calls_, *watchdog_, trace_ ? &*trace_ : nullptr}; }
+  const char* algorithm() const { return calls_.algorithm(); }
   // Made at the first use, on that GPU.
   GpuRank& gpu_rank(int device);
   // Null before then.
@@ -65,9 +62,14 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   // Blocks until it is done, and throws its error.
   void run(Call&& call);
-  // They start together. Unless the caller is about to wait, the progress thread takes them on.
+  // They start together. Unless the caller is about to wait, the progress thread takes them on, and
+  // must have been started. It throws nothing.
   void submit(OperationQueue operations, bool caller_waits);
   bool wait(const Operation& operation, Deadline deadline);
+  // For a call that is timed from the first wait for it.
+  void start_clock(Operation& operation);
+  // Calls `callback` once the operation is done: at once, or else on the thread that completes it.
+  void when_done(Operation& operation, const std::function<void()>& callback);
   // Whether nothing is pending by the deadline.
   bool drain(Deadline deadline);
   // Finishes what is pending, and lets go of every link, socket and thread.
@@ -79,13 +81,19 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void stop_driving();
   bool pass();
   bool idle() const { return engine_->idle() && !has(submitted); }
+  // Whether close wants the progress lock.
+  bool is_closing() const { return has(closing); }
   // Until one of them has work, or the doorbell rings.
   static void sleep(std::span<Communicator* const> driven, const Doorbell* doorbell,
                     Deadline deadline);
 
  private:
-  void run_as_driver(Call&& call, Engine::HeadStart head_start, Patience patience);
+  void run_as_driver(Call&& call, Patience patience);
   void run_by_submission(Call&& call);
+  Deadline next_interruption_check(const Call& call) const;
+  void check_interruption(const Call& call);
+  void hand_back(Operation& operation);
+  void offer_for_progress();
   template <typename Condition>
   bool drive_until(Condition condition, Deadline deadline, Patience patience);
   template <typename Condition>
@@ -103,6 +111,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   std::size_t piece_bytes_ = 0;
   LinkCost network_;
   CallSequence calls_;
+  std::optional<Trace> trace_;
   std::optional<Watchdog> watchdog_;
   std::optional<Control> control_;
   std::optional<Engine> engine_;
@@ -110,14 +119,16 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   std::uint32_t forks_ = fork_count;
   Operation* own_ = nullptr;  // the driver's own blocking call
 
-  // One word, so that a driver whom nobody needs lets go in one step, which is its last touch:
-  // another thread may then destroy the communicator.
+  // The bits of state_. They are one word so that the driver can unlock, if nobody needs it, with a
+  // single instruction. That must be its last touch: another thread may then destroy the
+  // communicator.
   static constexpr std::uint32_t progress_lock = 1;
   static constexpr std::uint32_t submitted = 2;
-  static constexpr std::uint32_t one_waiter = 4;
-  // Both are sequentially consistent. Of each two threads that must not miss each other, one stores
-  // to the first and loads the second, and the other does the reverse: asleep_ and the submitted
-  // flag; an operation's `done` and the waiters.
+  static constexpr std::uint32_t closing = 4;
+  static constexpr std::uint32_t one_waiter = 8;
+  // Both are sequentially consistent, because two pairs of threads must not miss each other. A
+  // submitter sets `submitted` and then reads asleep_, while the driver does the reverse. The
+  // driver sets an operation's `done` and then looks for waiters, while a waiter does the reverse.
   std::atomic<std::uint32_t> state_{0};
   std::atomic<bool> asleep_{false};
 

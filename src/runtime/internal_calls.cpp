@@ -46,7 +46,10 @@ void barrier(Communicator& communicator, std::string_view label, double timeout)
 }
 
 void announce(Communicator& communicator, const Call& call) {
-  communicator.run(call.in_role(Role::announce));
+  communicator.run({.signature = call.signature,
+                    .timeout = call.timeout,
+                    .label = call.label,
+                    .announces = true});
 }
 
 }  // namespace ringlet::core

@@ -30,7 +30,7 @@ if meson.get_compiler('cpp').get_id() == 'gcc' and get_option('b_sanitize') == '
   hot_path_arguments = ['-flto', '-fno-semantic-interposition', '--param=inline-unit-growth=200', '--param=max-inline-insns-auto=160']
   hot_path_link_arguments = hot_path_arguments + ['-flto-partition=one']
 endif
-hot_path_sources = files('communicator.cpp', 'host/engine.cpp', 'host/executor.cpp', 'common/plans.cpp', 'host/shortcuts.cpp')
+hot_path_sources = files('communicator.cpp', 'host/engine.cpp', 'host/executor.cpp', 'common/plans.cpp')
 
 runtime_dep = declare_dependency(
   link_with: runtime_lib,

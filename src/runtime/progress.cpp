@@ -36,6 +36,13 @@ class Progress {
     const std::lock_guard lock(mutex_);
     has_offers_ = false;
     for (std::shared_ptr<Communicator>& communicator : offered_) {
+      try {
+        driven_.reserve(driven_.size() + 1);
+        owners_.reserve(driven_.size() + 1);
+      } catch (...) {
+        communicator->errors.fail_here(current_error());
+        continue;
+      }
       if (!communicator->try_drive()) continue;
       driven_.push_back(communicator.get());
       owners_.push_back(std::move(communicator));
@@ -47,7 +54,7 @@ class Progress {
     bool moved = false;
     for (std::ptrdiff_t i = std::ssize(driven_) - 1; i >= 0; --i) {
       moved |= driven_[i]->pass();
-      if (!driven_[i]->idle()) continue;
+      if (!driven_[i]->idle() && !driven_[i]->is_closing()) continue;
       driven_[i]->stop_driving();
       driven_.erase(driven_.begin() + i);
       owners_.erase(owners_.begin() + i);

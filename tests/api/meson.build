@@ -1,9 +1,12 @@
 suites += {
   'api': {
     'sources': files(
+      '../transports/journal.cpp',
       'arguments_test.cpp',
+      'completion_test.cpp',
       'faults_test.cpp',
       'guest_test.cpp',
+      'matching_test.cpp',
       'messages_test.cpp',
       'numbers_test.cpp',
       'property_test.cpp',

@@ -109,7 +109,7 @@ void id(Parts parts) {
 
 // Rank 1 of four on one host. Nobody listens for the others yet.
 struct RankOne {
-  RankOne() { calls.record({.count = 8, .collective = Collective::all_reduce}, ""); }
+  RankOne() { calls.record_gpu_call({.count = 8, .collective = Collective::all_reduce}, ""); }
 
   static Roster make_roster() {
     Roster roster{1, std::vector<PeerInfo>(4), {}};

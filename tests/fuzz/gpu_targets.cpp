@@ -42,7 +42,7 @@ class HeapDevice final : public Device {
   void read(void* to, const std::byte* from, std::size_t bytes) override {
     std::memcpy(to, from, bytes);
   }
-  std::string nic_obstacle() override { return "it is no GPU"; }
+  std::optional<Obstacle> nic_obstacle() override { return Obstacle{"it is no GPU"}; }
   Descriptor export_dma_buf(const std::byte* /*data*/, std::size_t /*bytes*/) override {
     return {};
   }
@@ -50,7 +50,7 @@ class HeapDevice final : public Device {
   std::unique_ptr<DeviceQueue> make_queue() override { return nullptr; }
   bool capturing(void* /*stream*/) override { return false; }
   std::shared_ptr<DeviceEvent> mark(void* /*stream*/) override { return nullptr; }
-  std::string sharing_hazard(int /*ranks*/) override { return ""; }
+  std::optional<Obstacle> sharing_hazard(int /*ranks*/) override { return std::nullopt; }
 };
 
 // The parts are the peer's messages.

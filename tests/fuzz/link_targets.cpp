@@ -101,23 +101,26 @@ void collective_frames(Parts parts) {
   LinkBroker broker(exchange, {&tcp_transport}, listener_terms(tcp_piece));
   Links links(broker, 2);
   const Connection far = accept_link(exchange, broker, links, lane_channel(0));
-  CallSequence calls;
-  Inquiry inquiry(exchange, calls);
-  Watchdog watchdog(roster, errors, calls, inquiry);
-  Executor executor({roster, errors, calls, watchdog}, links, kernels, tcp_piece);
-  const int order[] = {0, 1};
+  Fabric fabric;
+  fabric.order = {0, 1};
+  fabric.per_host = 2;
+  fabric.piece_bytes = tcp_piece;
+  Settings settings;
+  settings.assign("RINGLET_ALGO=one_shot");
+  Plans plans(Planner(fabric, settings), 1);
+  Executor executor(links, plans, kernels);
   for (const Signature& signature : collective_calls) {
     const bool blocks = has_blocks(signature.collective);
     std::vector<std::byte> input(signature.count);
     std::vector<std::byte> output(signature.count * (blocks ? 2 : 1));
-    Operation operation;
-    operation.call = {
-        signature, {input.data(), input.size()}, {output.data(), input.size(), blocks}};
-    const Algorithm& algorithm = blocks ? direct_algorithm : one_shot_algorithm;
-    Plan plan{&algorithm, algorithm.build({signature.collective, 1, 0, order})};
+    const Call call{signature, {input.data(), input.size()}, {output.data(), input.size(), blocks}};
     feed(far.socket(), parts.next());
-    executor.start(operation, plan);
-    while (executor.advance()) links.waits.clear();
+    executor.start(call);
+    try {
+      while (executor.advance(call)) links.waits.clear();
+    } catch (const WrongFrame& frame) {
+      throw collective_mismatch({1, frame.expected, frame.peer, frame.got, ""}, std::nullopt);
+    }
     if (!executor.finished()) fail(RINGLET_ERROR_TIMEOUT, "a call is left waiting");
   }
 }

@@ -29,7 +29,7 @@ constexpr std::size_t lengths[] = {0,
 // Sleeps as the contract says to, with no help from the other end. A lost wake-up fails the test.
 void sleep_until(Link& link, unsigned interests, const std::function<bool()>& condition) {
   while (!condition()) {
-    pollfd target = link.arm(interests);
+    pollfd target = link.arm(interests).value_or(pollfd{-1, 0, 0});
     const Deadline deadline = after(30);
     if (!condition()) sleep_on({&target, 1}, deadline);
     link.disarm(target.revents);
@@ -164,7 +164,7 @@ TEST_CASE("a frame sent before the peer closed still arrives, and a sleeper then
     check_frame(pair.await_frame(*pair.b), 1, 5000);
     CHECK(pair.b->release());
     sleep_until(*pair.b, wants_frame,
-                [&] { return pair.b->receive({}) == nullptr && pair.b->closed(); });
+                [&] { return pair.b->receive({}) == nullptr && !pair.b->arm(wants_frame); });
     // Sending to nobody raises no signal.
     for (int i = 0; i < 3 && pair.b->has_room(8); ++i)
       put(*pair.b, {header_of(2, 8)}, payload_of(2, 8));

@@ -20,9 +20,21 @@ namespace {
 constexpr std::uint64_t window_bytes = std::uint64_t{256} << 20;
 
 struct Allocation {
+  Allocation(const Descriptor& file, std::uint64_t position, std::size_t bytes)
+      : file(file), mapping(file, position, bytes), position(position) {}
+  ~Allocation() {
+    attachments.clear();
+    // Peers may still map the file, so unmapping alone would not give the pages back.
+    if (owner == getpid()) {
+      fallocate(file.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                static_cast<off_t>(position), static_cast<off_t>(mapping.size()));
+    }
+  }
+
+  const Descriptor& file;
   Mapping mapping;
   std::uint64_t position;
-  pid_t owner;  // a forked child inherits the mapping, but must leave the file alone
+  pid_t owner = getpid();  // a forked child inherits the mapping, but must leave the file alone
   bool revoked = false;
   std::map<const void*, std::shared_ptr<void>> attachments;
 };
@@ -32,14 +44,20 @@ struct Heap {
   Descriptor file;
   pid_t owner = 0;
   std::uint64_t end = 0;
-  std::map<std::uintptr_t, Allocation> allocations;
+  std::map<std::uintptr_t, std::shared_ptr<Allocation>> allocations;
 
   // The allocation that holds the address, or else the next one.
   auto from(std::uintptr_t address) {
     const auto next = allocations.upper_bound(address);
     if (next == allocations.begin()) return next;
     const auto before = std::prev(next);
-    return address - before->first < before->second.mapping.size() ? before : next;
+    return address - before->first < before->second->mapping.size() ? before : next;
+  }
+
+  std::shared_ptr<Allocation> holding(const std::byte* memory) {
+    const auto address = reinterpret_cast<std::uintptr_t>(memory);
+    const auto found = from(address);
+    return found != allocations.end() && found->first <= address ? found->second : nullptr;
   }
 };
 
@@ -70,14 +88,14 @@ HeapFinder::Extent find_extent(std::uintptr_t address) {
   const auto found = heap().from(address);
   const bool any = found != heap().allocations.end();
   if (any && found->first <= address) {
-    const Allocation& allocation = found->second;
+    const Allocation& allocation = *found->second;
     HeapFinder::Extent extent{found->first, found->first + allocation.mapping.size(), {}};
     if (!allocation.revoked && allocation.owner == getpid()) extent.position = allocation.position;
     return extent;
   }
   HeapFinder::Extent gap{0, any ? found->first : UINTPTR_MAX, {}};
   if (found != heap().allocations.begin()) {
-    gap.begin = std::prev(found)->first + std::prev(found)->second.mapping.size();
+    gap.begin = std::prev(found)->first + std::prev(found)->second->mapping.size();
   }
   return gap;
 }
@@ -98,10 +116,9 @@ void* heap_allocate(std::size_t bytes) {
   const std::uint64_t position = self.end;
   grow_shared_file(self.file, position + bytes);
   self.end = position + bytes;
-  Mapping mapping(self.file, position, bytes);
-  void* memory = mapping.data();
-  self.allocations.emplace(reinterpret_cast<std::uintptr_t>(memory),
-                           Allocation{std::move(mapping), position, self.owner});
+  auto allocation = std::make_shared<Allocation>(self.file, position, bytes);
+  void* memory = allocation->mapping.data();
+  self.allocations.emplace(reinterpret_cast<std::uintptr_t>(memory), std::move(allocation));
   ++generation;
   return memory;
 }
@@ -114,28 +131,25 @@ void heap_free(void* memory) {
     refuse("memory is {}, which ringlet_mem_alloc did not return, or which is already freed",
            memory);
   }
-  found->second.attachments.clear();
-  // Peers may still map the file, so unmapping alone would not give the pages back.
-  const Allocation& allocation = found->second;
-  if (allocation.owner == getpid()) {
-    fallocate(heap().file.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-              static_cast<off_t>(allocation.position),
-              static_cast<off_t>(allocation.mapping.size()));
-  }
   heap().allocations.erase(found);
   ++generation;
+}
+
+std::shared_ptr<void> heap_hold(const std::byte* memory) {
+  if (generation.load(std::memory_order_relaxed) == 0) return nullptr;
+  const std::lock_guard lock(heap().mutex);
+  return heap().holding(memory);
 }
 
 const Descriptor& heap_file() { return heap().file; }
 
 void heap_revoke(std::byte* memory, std::size_t bytes) {
-  const auto address = reinterpret_cast<std::uintptr_t>(memory);
   const std::lock_guard lock(heap().mutex);
-  const auto found = heap().from(address);
-  if (found == heap().allocations.end() || found->first > address) return;
-  found->second.revoked = true;
+  const std::shared_ptr<Allocation> allocation = heap().holding(memory);
+  if (!allocation) return;
+  allocation->revoked = true;
   ++generation;
-  const std::size_t lead = address % page_size();
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(memory) % page_size();
   if (mmap(memory - lead, round_up(lead + bytes, page_size()), PROT_READ | PROT_WRITE,
            MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED) {
     fail_system("take the output's pages back from a peer");
@@ -143,13 +157,11 @@ void heap_revoke(std::byte* memory, std::size_t bytes) {
 }
 
 const void* heap_attachment(const std::byte* memory, const void* key, const MakeAttachment& make) {
-  const auto address = reinterpret_cast<std::uintptr_t>(memory);
   const std::lock_guard lock(heap().mutex);
-  const auto found = heap().from(address);
-  if (found == heap().allocations.end() || found->first > address) return nullptr;
-  Allocation& allocation = found->second;
-  const auto [entry, is_new] = allocation.attachments.try_emplace(key);
-  if (is_new) entry->second = make({allocation.mapping.data(), allocation.mapping.size()});
+  const std::shared_ptr<Allocation> allocation = heap().holding(memory);
+  if (!allocation) return nullptr;
+  const auto [entry, is_new] = allocation->attachments.try_emplace(key);
+  if (is_new) entry->second = make({allocation->mapping.data(), allocation->mapping.size()});
   return entry->second.get();
 }
 

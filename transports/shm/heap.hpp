@@ -14,6 +14,9 @@ namespace ringlet::core {
 
 void* heap_allocate(std::size_t bytes);
 void heap_free(void* memory);
+// While this lives, the allocation that holds the address keeps its pages, even if it is freed.
+// Null if no allocation holds it.
+std::shared_ptr<void> heap_hold(const std::byte* memory);
 // Valid once anything has been allocated.
 const Descriptor& heap_file();
 // Maps zeroed private pages over all that the range touches, so that a peer's late write lands

@@ -1,8 +1,9 @@
 // The memory that the two ends of a shared-memory link both map: a Side for each, then their slots.
 //
-// An inline slot announces one frame. The payload is in the inline slot itself, in an eager buffer,
-// in a slot, or in a heap. Eager buffers are used in turn, and are free again with their frames. A
-// slot belongs to one side, but the other may send its answer back in it.
+// Each frame has an inline slot, which holds its header. Its payload is in that inline slot, in an
+// eager buffer, in a slot, or in a heap. Eager buffers are used in turn, and are free again when
+// their frames are released. A slot belongs to one side, but the other may send its answer back in
+// it.
 #pragma once
 
 #include <atomic>

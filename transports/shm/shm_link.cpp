@@ -41,38 +41,18 @@ class ShmLink final : public Link {
                                        : free_slot().has_value();
   }
 
+  // Puts the payload in the cheapest place that can take it.
   std::byte* begin_send(const Outgoing& frame) override {
-    InlineSlot& inline_slot = mine_.inline_slots[sent_ % inline_slot_count];
     const std::size_t bytes = frame.header.bytes;
     header_ = frame.header;
-    if (bytes <= inline_slot_bytes) {
-      place_ = bytes <= sizeof inline_slot.tiny ? Place::line : Place::inline_slot;
-      return place_ == Place::line ? tiny_ : inline_slot.small;
-    }
+    if (bytes <= inline_slot_bytes) return place_inline(bytes);
     positions_.answer_to = grant(frame.answer_to, bytes);
-    if (frame.answer && held_answer_to_ != nowhere) {
-      place_ = Place::landed;
-      return peer_heap().at(held_answer_to_, bytes);
-    }
-    if (frame.answer && held_slot_) {
-      slot_ = *std::exchange(held_slot_, std::nullopt);
-    } else if (const auto lent = share(frame.lend ? frame.home : nullptr, bytes)) {
-      place_ = Place::lent;
-      positions_.lent = *lent;
-      return nullptr;
-    } else if (bytes <= eager_buffer_bytes && !(frame.awaits_answer && free_slot())) {
-      place_ = Place::eager_buffer;
-      slot_ = std::exchange(next_eager_buffer_, (next_eager_buffer_ + 1) % eager_buffer_count);
-      if (slot_ == 1 && eager_buffer_users_[slot_] == 0)
-        prepare(mine_.eager_buffers, sizeof mine_.eager_buffers);
-      eager_buffer_users_[slot_] = sent_ + 1;
-      return mine_.eager_buffers[slot_];
-    } else {
-      slot_ = *free_slot();
-      busy(slot_).store(1, std::memory_order_relaxed);
-    }
-    place_ = Place::slot;
-    return slots_ + slot_ * piece_bytes_;
+    if (frame.answer && held_answer_to_ != nowhere) return place_in_peer_heap(bytes);
+    if (frame.answer && held_slot_) return place_in_slot(*std::exchange(held_slot_, std::nullopt));
+    if (frame.lend && try_to_lend(frame.home, bytes)) return nullptr;
+    // An answer can come back in a slot, but not in an eager buffer.
+    const bool wants_slot = bytes > eager_buffer_bytes || (frame.awaits_answer && free_slot());
+    return wants_slot ? place_in_slot(claim_slot()) : place_in_eager_buffer();
   }
 
   // The peer polls the inline slot's first line, so all stores to it come together.
@@ -95,10 +75,6 @@ class ShmLink final : public Link {
   bool returned(Ticket ticket) override {
     if (ticket > returned_) note_released(theirs_.released.load());
     return ticket <= returned_;
-  }
-
-  bool sends_at_once(std::size_t bytes, bool with_answer) const override {
-    return bytes <= (with_answer ? inline_slot_bytes : eager_buffer_bytes);
   }
 
   const Frame* receive(std::span<std::byte> /*landing*/) override {
@@ -127,17 +103,16 @@ class ShmLink final : public Link {
     return !held_lent_ || theirs_.abandoned.load() == 0;
   }
 
-  pollfd arm(unsigned interests) override {
+  std::optional<pollfd> arm(unsigned interests) override {
+    if (closed_) return std::nullopt;
     mine_.sleeping.fetch_or(interests);
-    return {socket_.get(), POLLIN, 0};
+    return pollfd{socket_.get(), POLLIN, 0};
   }
 
   void disarm(short found) override {
     mine_.sleeping.store(0, std::memory_order_relaxed);
     if (found != 0) drain_socket();
   }
-
-  bool closed() const override { return closed_; }
 
   void abandon() override {
     mine_.abandoned.exchange(1);
@@ -146,6 +121,48 @@ class ShmLink final : public Link {
   }
 
  private:
+  // The smallest payloads wait in tiny_, since they share the cache line that the peer polls.
+  std::byte* place_inline(std::size_t bytes) {
+    place_ = bytes <= sizeof tiny_ ? Place::line : Place::inline_slot;
+    return place_ == Place::line ? tiny_ : mine_.inline_slots[sent_ % inline_slot_count].small;
+  }
+
+  std::byte* place_in_eager_buffer() {
+    place_ = Place::eager_buffer;
+    slot_ = std::exchange(next_eager_buffer_, (next_eager_buffer_ + 1) % eager_buffer_count);
+    const bool is_second_use = slot_ == 1 && eager_buffer_users_[slot_] == 0;
+    if (is_second_use) prepare(mine_.eager_buffers, sizeof mine_.eager_buffers);
+    eager_buffer_users_[slot_] = sent_ + 1;
+    return mine_.eager_buffers[slot_];
+  }
+
+  std::byte* place_in_slot(std::uint8_t slot) {
+    place_ = Place::slot;
+    slot_ = slot;
+    return slots_ + slot * piece_bytes_;
+  }
+
+  // Where the frame that is held asked for its answer.
+  std::byte* place_in_peer_heap(std::size_t bytes) {
+    place_ = Place::landed;
+    return peer_heap().at(held_answer_to_, bytes);
+  }
+
+  bool try_to_lend(const std::byte* home, std::size_t bytes) {
+    const std::optional<std::uint64_t> position = share(home, bytes);
+    if (!position) return false;
+    place_ = Place::lent;
+    positions_.lent = *position;
+    return true;
+  }
+
+  // has_room has seen that one is free.
+  std::uint8_t claim_slot() {
+    const std::uint8_t slot = *free_slot();
+    busy(slot).store(1, std::memory_order_relaxed);
+    return slot;
+  }
+
   // While frames flow one way, each end gets the cache lines of a later inline slot ahead of time,
   // on the guess that its frame will be as long as this one. The next inline slot may be the one
   // being polled.

@@ -93,11 +93,12 @@ class TcpLink final : public Link {
     return true;
   }
 
-  pollfd arm(unsigned interests) override {
-    if (events_) return {events_.get(), POLLIN, 0};
+  std::optional<pollfd> arm(unsigned interests) override {
+    if (closed_) return std::nullopt;
+    if (events_) return pollfd{events_.get(), POLLIN, 0};
     const int events = ((interests & wants_frame) != 0 ? POLLIN : 0) |
                        ((interests & wants_room) != 0 ? POLLOUT : 0);
-    return {strands_[0].socket.get(), static_cast<short>(events), 0};
+    return pollfd{strands_[0].socket.get(), static_cast<short>(events), 0};
   }
 
   void disarm(short found) override {
@@ -105,7 +106,6 @@ class TcpLink final : public Link {
     if (events_ && found != 0) epoll_wait(events_.get(), seen, max_tcp_sockets, 0);
   }
 
-  bool closed() const override { return closed_; }
   void abandon() override {}  // the kernel touches the caller's memory only inside our calls
 
  private:

@@ -29,7 +29,7 @@ Task<> await_answer(Reactor& reactor, Worker& worker, Deadline deadline) {
 
 class UcxProvider final : public Provider {
  public:
-  UcxProvider(const Context& context, Services& services)
+  UcxProvider(const Context& context, ModuleServices& services)
       : context_(context), services_(services) {}
 
   Task<std::unique_ptr<Link>> establish(Reactor& reactor, Connection connection,
@@ -51,12 +51,12 @@ class UcxProvider final : public Provider {
 
  private:
   const Context& context_;
-  Services& services_;
+  ModuleServices& services_;
 };
 
 class UcxModule final : public TransportModule {
  public:
-  std::unique_ptr<Provider> open(const Settings& settings, Services& services) override {
+  std::unique_ptr<Provider> open(const Settings& settings, ModuleServices& services) override {
     // UCX's own thread serves the whole process, and a fork does not copy it.
     if (getpid() != owner_)
       fail(RINGLET_ERROR_SYSTEM, "UCX was started before this process forked");

@@ -18,8 +18,9 @@ constexpr double linger_seconds = 5;
 class UcxLink final : public Link {
  public:
   UcxLink(std::unique_ptr<Worker> worker, Descriptor socket, std::size_t piece_bytes,
-          Services& services)
-      : services_(services),
+          ModuleServices& services)
+      : Link(worker->route()),
+        services_(services),
         piece_bytes_(piece_bytes),
         outbox_(cache_line + std::max(piece_bytes, small_bytes)),
         inbox_(outbox_.size()),
@@ -91,11 +92,12 @@ class UcxLink final : public Link {
     return true;
   }
 
-  pollfd arm(unsigned /*interests*/) override {
-    if (!worker_) return {-1, 0, 0};
+  std::optional<pollfd> arm(unsigned /*interests*/) override {
+    if (closed()) return std::nullopt;
+    if (!worker_) return pollfd{-1, 0, 0};
     // Arming again would swallow the wake-up of the first time.
     if (!std::exchange(armed_, true)) worker_->arm();
-    // A out-of-band channel that has ended is always ready.
+    // An out-of-band channel that has ended is always ready.
     return peer_gone_ ? pollfd{worker_->events(), POLLIN, 0} : out_of_band_.watch();
   }
 
@@ -106,13 +108,6 @@ class UcxLink final : public Link {
     // Also for a sleeper that waits only for credit: the descriptor stays ready until this.
     progress();
     peer_gone_ = out_of_band_.ended();
-  }
-
-  bool closed() const override {
-    const bool awaiting = stage_ == Stage::header || stage_ == Stage::payload;
-    const bool coming =
-        awaiting && !broken_ && account_.promised && *account_.promised != released_ % farewell;
-    return peer_gone_ && !coming;
   }
 
   // The out-of-band channel stays, so that the peer waits for the failure's notice instead of
@@ -126,10 +121,15 @@ class UcxLink final : public Link {
     worker_.reset();
   }
 
-  std::string route() const override { return worker_ ? worker_->route() : ""; }
-
  private:
   enum class Stage { idle, header, payload, held };
+
+  bool closed() const {
+    const bool awaiting = stage_ == Stage::header || stage_ == Stage::payload;
+    const bool coming =
+        awaiting && !broken_ && account_.promised && *account_.promised != released_ % farewell;
+    return peer_gone_ && !coming;
+  }
 
   bool all_sent() const { return sending_[0].done() && sending_[1].done(); }
 
@@ -186,7 +186,7 @@ class UcxLink final : public Link {
     }
   }
 
-  Services& services_;
+  ModuleServices& services_;
   std::size_t piece_bytes_;
   Mapping outbox_;
   Mapping inbox_;
@@ -211,7 +211,7 @@ class UcxLink final : public Link {
 }  // namespace
 
 std::unique_ptr<Link> make_link(std::unique_ptr<Worker> connected, Descriptor socket,
-                                std::size_t piece_bytes, Services& services) {
+                                std::size_t piece_bytes, ModuleServices& services) {
   return std::make_unique<UcxLink>(std::move(connected), std::move(socket), piece_bytes, services);
 }
 

@@ -11,6 +11,6 @@
 namespace ringlet::core::ucx {
 
 std::unique_ptr<Link> make_link(std::unique_ptr<Worker> connected, Descriptor socket,
-                                std::size_t piece_bytes, Services& services);
+                                std::size_t piece_bytes, ModuleServices& services);
 
 }  // namespace ringlet::core::ucx

@@ -77,7 +77,7 @@ void prove(FarMemory& memory, const ibv_mr& far, const Port& port, const Gid& gi
 
 }  // namespace
 
-std::string FarRegistration::open(FarMemory& memory, const Port& port, const Gid& gid) {
+void FarRegistration::open(FarMemory& memory, const Port& port, const Gid& gid) {
   std::vector<std::string> reasons;
   for (const auto& [name, enrol] :
        {std::pair{"dma-buf", &by_dma_buf}, {"peer memory", &by_peer_memory}}) {
@@ -86,12 +86,12 @@ std::string FarRegistration::open(FarMemory& memory, const Port& port, const Gid
       prove(memory, *made, port, gid);
       registration_ = std::move(made);
       range_ = memory.range();
-      return "";
+      return;
     } catch (const Error& error) {
       reasons.push_back(fmt::format("{}: {}", name, error.what()));
     }
   }
-  return join(reasons, "; ");
+  fail(RINGLET_ERROR_SYSTEM, "{}", join(reasons, "; "));
 }
 
 }  // namespace ringlet::core::verbs

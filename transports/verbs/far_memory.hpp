@@ -10,9 +10,9 @@ namespace ringlet::core::verbs {
 
 class FarRegistration {
  public:
-  // Tries a dma-buf, then a peer-memory driver. Gives their reasons if neither works, and otherwise
-  // "". It may block for seconds, and overwrites the memory.
-  std::string open(FarMemory& memory, const Port& port, const Gid& gid);
+  // Tries a dma-buf, then a peer-memory driver, and throws with their reasons if neither works. It
+  // may block for seconds, and overwrites the memory.
+  void open(FarMemory& memory, const Port& port, const Gid& gid);
 
   explicit operator bool() const { return registration_ != nullptr; }
   Keys keys() const { return {registration_->lkey, registration_->rkey}; }

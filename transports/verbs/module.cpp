@@ -96,7 +96,7 @@ class VerbsProvider final : public Provider {
 
 class VerbsModule final : public TransportModule {
  public:
-  std::unique_ptr<Provider> open(const Settings& settings, Services& services) override {
+  std::unique_ptr<Provider> open(const Settings& settings, ModuleServices& services) override {
     prepare_for_fork();
     return std::make_unique<VerbsProvider>(find_ports(settings, services, nics_[getpid()]));
   }

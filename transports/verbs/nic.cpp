@@ -29,7 +29,7 @@ void check(int error_number, const char* action) {
   if (error_number != 0) fail_system(action, error_number);
 }
 
-Nic::Nic(ibv_device* device, Services& given)
+Nic::Nic(ibv_device* device, ModuleServices& given)
     : name(ibv_get_device_name(device)), services(given), context_(ibv_open_device(device)) {
   if (!context_) fail_system("open the device");
   domain_.reset(ibv_alloc_pd(context()));

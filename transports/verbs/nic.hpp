@@ -41,10 +41,10 @@ struct Keys {
 // Any thread may use it.
 class Nic {
  public:
-  Nic(ibv_device* device, Services& given);
+  Nic(ibv_device* device, ModuleServices& given);
 
   const std::string name;
-  Services& services;
+  ModuleServices& services;
 
   ibv_context* context() const { return context_.get(); }
   ibv_pd* domain() const { return domain_.get(); }

@@ -93,7 +93,7 @@ struct Search {
 
 }  // namespace
 
-std::vector<Port> find_ports(const Settings& settings, Services& services, OpenNics& nics) {
+std::vector<Port> find_ports(const Settings& settings, ModuleServices& services, OpenNics& nics) {
   Search search{settings};
   int count = 0;
   const std::unique_ptr<ibv_device*[], decltype(&ibv_free_device_list)> devices(

@@ -23,6 +23,6 @@ using OpenNics = std::map<std::string, std::shared_ptr<Nic>>;
 
 // Those that are up, that the settings allow and that make reliable connections, nearest first.
 // Throws, with each port's reason, if there is none.
-std::vector<Port> find_ports(const Settings& settings, Services& services, OpenNics& nics);
+std::vector<Port> find_ports(const Settings& settings, ModuleServices& services, OpenNics& nics);
 
 }  // namespace ringlet::core::verbs

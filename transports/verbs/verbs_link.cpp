@@ -19,10 +19,11 @@ constexpr double linger_seconds = 20;
 static_assert(QueuePair::receive_depth > 2 * inline_slot_count &&
               QueuePair::signal_period < inline_slot_count);
 
-class VerbsLink final : public Link {
+class VerbsLink final : public RemoteAccess, public Link {
  public:
   VerbsLink(LinkParts parts, Descriptor socket)
-      : parts_(std::move(parts)),
+      : Link(parts.queue->port.name() + ", " + parts.gid.text(), this),
+        parts_(std::move(parts)),
         boxes_(*parts_.boxes),
         queue_(*parts_.queue),
         out_of_band_(std::move(socket), queue_.events()) {}
@@ -107,7 +108,8 @@ class VerbsLink final : public Link {
     return true;
   }
 
-  pollfd arm(unsigned /*interests*/) override {
+  std::optional<pollfd> arm(unsigned /*interests*/) override {
+    if (closed()) return std::nullopt;
     queue_.arm();
     return out_of_band_.watch();
   }
@@ -118,8 +120,6 @@ class VerbsLink final : public Link {
     out_of_band_.receive();
   }
 
-  bool closed() const override { return out_of_band_.ended(); }
-
   // The out-of-band channel stays, so that the peer waits for the failure's notice instead of
   // guessing.
   void abandon() override {
@@ -127,12 +127,11 @@ class VerbsLink final : public Link {
     queue_.stop();
   }
 
-  std::string route() const override { return queue_.port.name() + ", " + parts_.gid.text(); }
-  std::string attach(FarMemory& memory) override {
-    return far_.open(memory, queue_.port, parts_.gid);
-  }
+  void attach(FarMemory& memory) override { far_.open(memory, queue_.port, parts_.gid); }
 
  private:
+  bool closed() const { return out_of_band_.ended(); }
+
   static InlineSlot& inline_slot_of(std::byte* box, std::uint64_t index) {
     return *reinterpret_cast<InlineSlot*>(box + Boxes::inline_slot_offset(index));
   }
@@ -204,12 +203,13 @@ class VerbsLink final : public Link {
     if (queue_.idle() || !queue_.failure().empty()) return;
     queue_.notify(notice(), true);
     const Deadline deadline = after(linger_seconds);
-    while (!closed() && Clock::now() < deadline) {
-      pollfd target = arm(wants_room);
+    while (Clock::now() < deadline) {
+      std::optional<pollfd> target = arm(wants_room);
+      if (!target) return;
       progress();
       if (queue_.idle()) return;
-      sleep_on({&target, 1}, deadline);
-      disarm(target.revents);
+      sleep_on({&*target, 1}, deadline);
+      disarm(target->revents);
     }
   }
 

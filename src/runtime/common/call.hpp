@@ -1,7 +1,10 @@
 // A call whose arguments have been checked, and the Operation that carries it through the engine.
 #pragma once
 
+#include <array>
 #include <atomic>
+#include <functional>
+#include <list>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -11,6 +14,7 @@
 #include "base/device.hpp"
 #include "base/error.hpp"
 #include "base/signature.hpp"
+#include "transports/shm/heap.hpp"
 
 namespace ringlet::core {
 
@@ -26,10 +30,6 @@ struct Buffer {
   }
 };
 
-// A collective on GPU memory passes through the engine too, so that ranks can compare it by its
-// number. It is only noted there, or announced with a barrier that bears its signature.
-enum class Role : std::uint8_t { perform, note, announce };
-
 struct Call {
   Signature signature;  // without its number
   Buffer input;
@@ -39,6 +39,11 @@ struct Call {
   double scale = 1;
   double timeout = 0;
   std::string_view label;
+  bool timed_from_wait = false;
+  int (*interrupted)(void*) = nullptr;
+  void* context = nullptr;  // for `interrupted`
+  // Collectives on the host and on a GPU share one series of numbers. See CallSequence.
+  std::uint32_t gpu_calls_before = 0;
 
   // Point-to-point calls only.
   int peer = 0;
@@ -48,14 +53,10 @@ struct Call {
   // Calls on GPU memory only.
   void* stream = nullptr;
   int device = 0;
-  Role role = Role::perform;
+  // This is the host's barrier at a GPU call's first use, which bears that call's signature.
+  bool announces = false;
 
-  Call in_role(Role other) const {
-    return {.signature = signature, .timeout = timeout, .label = label, .role = other};
-  }
-  Collective runs_as() const {
-    return role == Role::announce ? Collective::barrier : signature.collective;
-  }
+  Collective runs_as() const { return announces ? Collective::barrier : signature.collective; }
   bool on_gpu() const { return signature.memory != MemoryKind::host; }
   bool is_point_to_point() const { return signature.collective >= Collective::send; }
 };
@@ -82,18 +83,28 @@ struct Operation {
   Deadline began;         // only while tracing
   std::size_t bytes = 0;  // of a point-to-point message, once matched
   std::size_t moved = 0;
+  std::list<Operation*>::iterator pending_at;  // in the Matcher's list
+  // False until a thread waits for a call that is timed from then.
+  std::atomic<bool> is_timed{true};
+  // These keep the buffers from being freed under the call, if they are from ringlet_mem_alloc.
+  std::array<std::shared_ptr<void>, 2> held_memory;
 
   // For a call that outlives the function that made it.
   std::string label_copy;
   std::atomic<bool> started{false};
-  std::shared_ptr<DeviceEvent>
-      event;  // on a GPU it is complete when this is, not when `done` is set
+  // On a GPU the call is complete when this is, not when `done` is set.
+  std::shared_ptr<DeviceEvent> event;
+  std::vector<std::function<void()>> when_done;  // under the communicator's mutex
+
+  void hold_memory() { held_memory = {heap_hold(call.input.data), heap_hold(call.output.data)}; }
 
   static std::shared_ptr<Operation> lasting(Call call) {
     auto operation = std::make_shared<Operation>();
     operation->label_copy = call.label;
     operation->call = std::move(call);
     operation->call.label = operation->label_copy;
+    operation->is_timed = !operation->call.timed_from_wait;
+    operation->hold_memory();
     return operation;
   }
 };
@@ -109,18 +120,6 @@ class OperationQueue {
     last_ = &operation;
   }
   Operation& pop() { return *std::exchange(first_, first_->next); }
-
-  // Takes out the first that satisfies `matches`, if any does.
-  template <typename Predicate>
-  Operation* take(Predicate matches) {
-    for (Operation *before = nullptr, *at = first_; at != nullptr; before = at, at = at->next) {
-      if (!matches(*at)) continue;
-      (before == nullptr ? first_ : before->next) = at->next;
-      if (at == last_) last_ = before;
-      return at;
-    }
-    return nullptr;
-  }
 
   template <typename Visitor>
   void for_each(Visitor visit) const {

@@ -1,10 +1,11 @@
-// What a communicator gives to both of its engines, the host's and the GPU's. All four outlive the
+// What a communicator gives to both of its engines, the host's and the GPU's. All outlive the
 // engines, and any thread may use them.
 #pragma once
 
 #include "control/call_sequence.hpp"
 #include "control/error_state.hpp"
 #include "control/roster.hpp"
+#include "runtime/common/trace.hpp"
 #include "runtime/common/watchdog.hpp"
 
 namespace ringlet::core {
@@ -12,8 +13,9 @@ namespace ringlet::core {
 struct Services {
   const Roster& roster;
   ErrorState& errors;
-  CallSequence& calls;  // only one thread at a time may record a call
+  CallSequence& calls;
   Watchdog& watchdog;
+  const Trace* trace = nullptr;  // if RINGLET_TRACE is set
 };
 
 }  // namespace ringlet::core

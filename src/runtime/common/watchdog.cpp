@@ -18,7 +18,7 @@ double patience_of(const Call& call) { return std::min(warning_seconds, call.tim
 Stall Watchdog::stall_of(const Operation& operation, int peer) const {
   const Call& call = operation.call;
   const std::string text = describe(call.signature, call.label);
-  if (!call.is_point_to_point() && call.on_gpu() && call.role == Role::perform) {
+  if (!call.is_point_to_point() && call.on_gpu() && !call.announces) {
     // A kernel counts the calls that the GPU has run, replays included.
     return {fmt::format("GPU call #{}, {},", call.signature.call, text), calls_.latest(), peer};
   }

@@ -113,7 +113,7 @@ void GpuRank::prepare(Calls calls) {
     for (const Call* call : calls) {
       if (call->is_point_to_point()) continue;
       if (plans_.find(*call) != nullptr) {
-        communicator_.note(*call);
+        number(*call);
       } else {
         prepare_collective(*call);
       }
@@ -127,6 +127,16 @@ void GpuRank::launch(Calls calls) {
     fill_batch(calls);
     launch_batch();
   });
+}
+
+// It takes the next number without waiting for the host's earlier calls to run.
+void GpuRank::number(const Call& call) {
+  const Services services = communicator_.services();
+  const std::uint32_t number = services.calls.record_gpu_call(call.signature, call.label);
+  if (services.trace == nullptr) return;
+  Operation launched{.call = call, .began = Clock::now()};
+  launched.call.signature.call = number;
+  services.trace->add(launched, "");
 }
 
 void GpuRank::prepare_collective(const Call& call) {
@@ -185,7 +195,7 @@ void GpuRank::fill_batch(Calls calls) {
     const DevicePlan& plan = *plans_.find(*call);
     if (!call->is_point_to_point()) {
       batch_.add_collective(*call, plan);
-      communicator_.note_algorithm(plan.algorithm->name);
+      communicator_.services().calls.note_algorithm(plan.algorithm->name);
     } else if (call->peer != communicator_.rank) {
       batch_.add_message(*call, plan);
     }

@@ -47,6 +47,7 @@ class GpuRank {
   void collect_fault();
   template <typename Action>
   void guarded(Action action);
+  void number(const Call& call);
   void prepare_collective(const Call& call);
   void prepare_messages(Calls calls);
   void agree_on_gpus(double timeout);

@@ -89,7 +89,9 @@ void Bridge::land(const Frame& frame, std::byte* place) {
 pollfd Bridge::arm() {
   const unsigned interests =
       (inbound_has_room() ? wants_frame : 0U) | (drained() ? 0U : wants_room);
-  return link_->closed() ? pollfd{-1, 0, 0} : link_->arm(interests);
+  const std::optional<pollfd> target = link_->arm(interests);
+  closed_ = !target;
+  return target.value_or(pollfd{-1, 0, 0});
 }
 
 Proxy::Proxy(ErrorState& errors, double drain_seconds)

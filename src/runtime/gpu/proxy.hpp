@@ -29,9 +29,11 @@ class Bridge {
   // Says whether it did anything.
   bool pass();
   // Whether nothing that the kernel has sent is left to deliver, or can be.
-  bool drained() const { return link_->closed() || (returned_ == taken_ && !next_header()); }
+  bool drained() const { return closed_ || (returned_ == taken_ && !next_header()); }
   pollfd arm();
-  void disarm(short found) { link_->disarm(found); }
+  void disarm(short found) {
+    if (!closed_) link_->disarm(found);
+  }
 
  private:
   std::optional<SlotHeader> next_header() const;
@@ -54,6 +56,7 @@ class Bridge {
   std::uint32_t returned_ = 0;
   Ticket tickets_[ring_slots] = {};
   std::uint32_t delivered_ = 0;
+  bool closed_ = false;
 };
 
 class Proxy {

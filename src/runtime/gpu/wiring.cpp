@@ -112,8 +112,7 @@ Task<> Wiring::bridge(Reactor& reactor, const Pinned& rings, int peer, int first
     }
   }
   std::vector<std::unique_ptr<DirectSlots>> direct(count);
-  if (control_.links().transport_to(peer, proxy_channel(first)) == std::string_view("verbs"))
-    direct = try_direct(peer, links);
+  if (std::ranges::all_of(links, &Link::remote_access)) direct = try_direct(peer, links);
   for (int i = 0; i < count; ++i) {
     if (direct[i]) {
       wires[i].my_slots = direct[i]->inbound;
@@ -139,16 +138,17 @@ std::vector<std::unique_ptr<DirectSlots>> Wiring::try_direct(
   }
   const int rank = services_.roster.rank;
   for (std::size_t i = 0; i < links.size(); ++i) {
-    if (held.lent)
-      direct[i] = std::make_unique<DirectSlots>(device_, held.lent->data + i * bytes, piece_bytes_);
-    const std::string reason = direct[i] ? links[i]->attach(*direct[i]) : obstacle->reason;
-    if (reason.empty()) {
+    try {
+      if (!held.lent) fail(RINGLET_ERROR_SYSTEM, "{}", obstacle->reason);
+      auto slots =
+          std::make_unique<DirectSlots>(device_, held.lent->data + i * bytes, piece_bytes_);
+      links[i]->remote_access()->attach(*slots);
+      direct[i] = std::move(slots);
       log(RINGLET_LOG_INFO, "rank {}'s wire to rank {} uses GPUDirect", rank, peer);
-      continue;
+    } catch (const Error& error) {
+      log(RINGLET_LOG_INFO, "rank {}'s wire to rank {} stages in pinned memory: {}", rank, peer,
+          error.what());
     }
-    log(RINGLET_LOG_INFO, "rank {}'s wire to rank {} stages in pinned memory: {}", rank, peer,
-        reason);
-    direct[i].reset();
   }
   direct_refused_ = std::ranges::all_of(direct, std::logical_not());
   if (direct_refused_) {

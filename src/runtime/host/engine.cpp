@@ -1,12 +1,17 @@
 #include "runtime/host/engine.hpp"
 
 #include "base/log.hpp"
+#include "runtime/common/mismatch.hpp"
 
 namespace ringlet::core {
 namespace {
 
 // So that one operation times out even while others keep the driver from sleeping.
 constexpr std::uint32_t passes_per_tending = 4096;
+
+// With more pending messages than this, looking them over may take only a twentieth of the time.
+constexpr std::size_t many_messages = 64;
+constexpr int rests_per_scan = 20;
 
 }  // namespace
 
@@ -15,36 +20,58 @@ Engine::Engine(const Services& services, LinkBroker& broker, const Doorbell& doo
     : services_(services),
       doorbell_(doorbell),
       links_(broker, services.roster.size()),
-      matcher_(links_, finished, services.roster.rank, planner.fabric().piece_bytes),
-      executor_(services, links_, kernels, planner.fabric().piece_bytes),
       plans_(std::move(planner), services.roster.rank),
-      shortcuts_(links_, plans_, kernels) {}
+      matcher_(links_, finished, services.roster.rank, plans_.fabric().piece_bytes),
+      executor_(links_, plans_, kernels),
+      closed_for_messages_(services.roster.size()) {}
 
-[[gnu::cold]] void Engine::fail_with_current_error() {
+template <typename Action>
+void Engine::guarded(Action action) {
   try {
-    throw;
+    action();
+  } catch (...) {
+    fail_with_current_error(collectives_.empty() ? nullptr : &collectives_.front().call);
+  }
+}
+
+[[gnu::cold]] void Engine::fail_with_current_error(const Call* collective) {
+  try {
+    try {
+      throw;
+    } catch (const WrongFrame& frame) {
+      reject(frame, collective != nullptr ? collective->label : "");
+    } catch (const Withdrawn& withdrawn) {
+      halted_ = true;
+      services_.watchdog.lose({"a call", 0, withdrawn.peer});
+    }
   } catch (const Verdict& verdict) {
     services_.errors.fail(verdict);
-  } catch (const Dispute& dispute) {
-    halted_ = true;
-    services_.watchdog.dispute(dispute.peer, dispute);
-  } catch (const Withdrawn& withdrawn) {
-    halted_ = true;
-    services_.watchdog.lose({"a call", 0, withdrawn.peer});
   } catch (...) {
     services_.errors.fail_here(current_error());
   }
 }
 
+void Engine::reject(const WrongFrame& frame, std::string_view label) {
+  const Error error =
+      collective_mismatch({services_.roster.rank, frame.expected, frame.peer, frame.got, label},
+                          services_.calls.find(frame.got.call));
+  if (frame.got.label == frame.expected.label && frame.got.call == frame.expected.call)
+    return services_.errors.fail(error);
+  // Only the peer can spell its label, or say what it called if its frame is of another call.
+  halted_ = true;
+  services_.watchdog.dispute(frame.peer, error);
+}
+
 Operation& Engine::take_finished() {
   Operation& operation = finished.pop();
   services_.watchdog.forget(operation);
-  if (trace) trace->add(operation, algorithm());
+  if (services_.trace != nullptr)
+    guarded([&] { services_.trace->add(operation, services_.calls.algorithm()); });
   return operation;
 }
 
 void Engine::start(Operation& operation) {
-  if (trace) operation.began = Clock::now();
+  if (services_.trace != nullptr) operation.began = Clock::now();
   // After a failure it only waits in line to be failed.
   if (!operation.call.is_point_to_point() || halted_ || services_.errors.failed()) {
     return collectives_.push(operation);
@@ -61,7 +88,7 @@ bool Engine::pass() {
         if (key.channel == point_to_point_channel) matcher_.meet(key.peer);
       });
       if (!collectives_.empty()) moved |= advance_collectives();
-      if (!matcher_.idle() && !halted_) moved |= matcher_.advance();
+      if (!matcher_.idle()) moved |= matcher_.advance();
       if (++passes_ % passes_per_tending == 0) tend();
     });
   }
@@ -73,62 +100,40 @@ bool Engine::pass() {
   return moved;
 }
 
-bool Engine::advance_collectives() {
-  Operation& operation = collectives_.front();
-  Call& call = operation.call;
-  const bool starting = !std::exchange(front_started_, true);
-  if (starting && call.role == Role::note) {
-    number(call);
-    return finish_front();
-  }
-  if (starting) {
-    number(call);
-    Plan& plan = plans_.find(call);
-    note_algorithm(plan.algorithm->name);
-    executor_.start(operation, plan);
-  }
-  const bool moved = executor_.advance();
-  if (services_.errors.failed()) return true;
-  return executor_.finished() ? finish_front() : moved;
-}
-
-void Engine::number(Call& call) {
-  call.signature.call = services_.calls.record(call.signature, call.label);
-}
-
-void Engine::resume(Operation& operation, const HeadStart& head_start) {
-  start(operation);
-  if (head_start.plan == nullptr) return;
+// Gives the call its number. Says whether it is likely to be quick.
+bool Engine::begin(Call& call) {
   front_started_ = true;
-  guarded([&] { executor_.start(operation, *head_start.plan); });
-  executor_.skip(head_start.steps);
+  const bool is_quick = executor_.start(call);
+  call.signature.call =
+      services_.calls.record_host_call(call.signature, call.label, call.gpu_calls_before);
+  services_.calls.note_algorithm(executor_.algorithm().name);
+  return is_quick;
 }
 
-bool Engine::note_at_once(Call call) {
-  if (!collectives_.empty() || trace) return false;
-  number(call);
-  return true;
-}
-
-bool Engine::finish_front() {
+bool Engine::advance_collectives() {
+  Call& call = collectives_.front().call;
+  if (!front_started_) begin(call);
+  const bool moved = executor_.advance(call);
+  if (services_.errors.failed()) return true;
+  if (!executor_.finished()) return moved;
   finished.push(collectives_.pop());
   front_started_ = false;
   return true;
 }
 
+void Engine::end_standing_calls() {
+  guarded([&] { matcher_.cancel_standing_receives(); });
+  collectives_.for_each([](Operation& operation) { operation.is_timed = true; });
+  for (Operation* operation : matcher_.pending()) operation->is_timed = true;
+}
+
 Deadline Engine::tend() {
   const Deadline now = Clock::now();
-  Deadline next = never;
-  int awaited = CallSequence::nobody;
-  for (Operation* operation : matcher_.pending()) {
-    const int peer =
-        operation->call.peer == RINGLET_ANY_SOURCE ? CallSequence::nobody : operation->call.peer;
-    next = std::min(next, services_.watchdog.tend(*operation, peer, now));
-    if (awaited == CallSequence::nobody && peer != services_.roster.rank) awaited = peer;
-  }
+  Deadline next = tend_messages(now);
+  int awaited = awaited_by_messages_;
   // The executor's waits come first.
-  if (front_started_ && !links_.waits.empty() &&
-      links_.waits[0].operation == &collectives_.front()) {
+  if (!links_.waits.empty() && links_.waits[0].of_collective && !collectives_.empty() &&
+      collectives_.front().is_timed) {
     awaited = links_.waits[0].peer;
     next = std::min(next, services_.watchdog.tend(collectives_.front(), awaited, now));
   }
@@ -136,31 +141,67 @@ Deadline Engine::tend() {
   return next;
 }
 
+Deadline Engine::tend_messages(Deadline now) {
+  if (matcher_.pending().size() > many_messages && now < next_message_scan_)
+    return next_message_scan_;
+  Deadline next = never;
+  bool warned = false;
+  awaited_by_messages_ = CallSequence::nobody;
+  for (Operation* operation : matcher_.pending()) {
+    if (!operation->is_timed) continue;
+    const bool from_any = operation->call.peer == RINGLET_ANY_SOURCE;
+    const int peer = from_any ? CallSequence::nobody : operation->call.peer;
+    matcher_.seek(operation->call.peer);
+    if (!from_any && closed_for_messages_[peer]) services_.watchdog.lose(*operation, peer);
+    // One warning, and one error, speak for all the messages that are pending.
+    operation->stall.warned |= warned;
+    next = std::min(next, services_.watchdog.tend(*operation, peer, now));
+    warned = operation->stall.warned;
+    if (awaited_by_messages_ == CallSequence::nobody && peer != services_.roster.rank)
+      awaited_by_messages_ = peer;
+    if (operation->stall.condemned) break;
+  }
+  next_message_scan_ = now + rests_per_scan * (Clock::now() - now);
+  return next;
+}
+
 Deadline Engine::arm(std::vector<pollfd>& descriptors) {
   Deadline next = never;
   armed_.clear();
-  first_descriptor_ = descriptors.size();
-  descriptors.push_back(doorbell_.watch());
+  waits_when_armed_ = links_.waits.size();
   guarded([&] {
-    if (!halted_) next = tend();
+    // Once a link is armed, nothing may keep it from being disarmed.
+    armed_.reserve(links_.waits.size() + 1);
+    descriptors.reserve(descriptors.size() + links_.waits.size() + 1);
+    const auto add = [&](Link* link, pollfd descriptor) {
+      armed_.emplace_back(link, descriptors.size());
+      descriptors.push_back(descriptor);
+    };
+    add(nullptr, doorbell_.watch());
     for (const Wait& wait : links_.waits) {
-      const bool closed = wait.link != nullptr && wait.link->closed();
-      if (closed && wait.operation != nullptr) services_.watchdog.lose(*wait.operation, wait.peer);
-      armed_.push_back({closed ? nullptr : wait.link});
-      if (armed_.back().link != nullptr) descriptors.push_back(wait.link->arm(wait.interests));
+      if (wait.link == nullptr) continue;
+      if (const std::optional<pollfd> descriptor = wait.link->arm(wait.interests)) {
+        add(wait.link, *descriptor);
+      } else if (!wait.of_collective) {
+        closed_for_messages_[wait.peer] = true;
+      } else if (!collectives_.empty() && collectives_.front().is_timed) {
+        services_.watchdog.lose(collectives_.front(), wait.peer);
+      }
     }
+    if (!halted_) next = tend();
   });
   return next;
 }
 
-void Engine::disarm(const std::vector<pollfd>& descriptors) {
-  auto descriptor = descriptors.begin() + static_cast<std::ptrdiff_t>(first_descriptor_);
-  if (descriptor->revents != 0) doorbell_.clear();
-  guarded([&] {
-    for (const Wait& wait : armed_) {
-      if (wait.link != nullptr) wait.link->disarm((++descriptor)->revents);
+void Engine::disarm(std::span<const pollfd> descriptors) {
+  for (const auto& armed : armed_) {
+    const short found = descriptors[armed.second].revents;
+    if (armed.first != nullptr) {
+      guarded([&] { armed.first->disarm(found); });
+    } else if (found != 0) {
+      doorbell_.clear();
     }
-  });
+  }
 }
 
 void Engine::fail_all() {

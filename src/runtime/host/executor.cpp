@@ -1,17 +1,34 @@
 #include "runtime/host/executor.hpp"
 
-#include "runtime/common/mismatch.hpp"
+#include <cstring>
+
+#include "kernels/step_math.hpp"
 
 namespace ringlet::core {
 namespace {
 
 // Between these the engine looks for an abort, and at its other calls.
 constexpr int steps_per_advance = 16;
+// This bounds the table's memory, and a longer schedule hides the time that resolving takes.
+constexpr std::size_t most_kept_steps = 32;
 
 // Long enough to be worth timing.
 constexpr std::size_t long_copy_bytes = 16 << 10;
 // An output this large would push itself out of the cache.
 constexpr std::size_t stream_from_bytes = std::size_t{16} << 20;
+
+// Whether the call's frames depend on more than its signature.
+bool varies(const Call& call) {
+  return is_uneven(call.signature.collective) || call.signature.op == Op::premul_sum ||
+         call.on_gpu();
+}
+
+std::uint64_t hash_of(const Signature& signature) {
+  const auto kind =
+      static_cast<unsigned>(signature.collective) + (static_cast<unsigned>(signature.op) << 4) +
+      (static_cast<unsigned>(signature.type) << 8) + (static_cast<unsigned>(signature.root) << 12);
+  return ((signature.count << 28) + kind + signature.label) * 0x9e3779b97f4a7c15;
+}
 
 bool streams_output(const Call& call) {
   if (call.planned_bytes < stream_from_bytes) return false;
@@ -25,73 +42,136 @@ bool overlap(std::span<const std::byte> left, std::span<const std::byte> right) 
          right.data() < left.data() + left.size();
 }
 
-// Whether every page that `inner` touches lies wholly inside `outer`.
-bool within_whole_pages(std::span<const std::byte> inner, std::span<const std::byte> outer) {
-  const auto page = [](const std::byte* at) {
-    return reinterpret_cast<std::uintptr_t>(at) & -page_size();
-  };
-  return page(inner.data()) >= reinterpret_cast<std::uintptr_t>(outer.data()) &&
-         page(inner.data() + inner.size() - 1) < page(outer.data() + outer.size());
+// Where a peer may write its answer, or null. Only whole pages can be taken back after a failure,
+// so every page that the answer touches must lie inside the call's output.
+std::byte* place_for_answer(const Call& call, std::size_t offset, std::size_t bytes) {
+  const auto first = reinterpret_cast<std::uintptr_t>(call.output.data);
+  const std::uintptr_t end = first + call.output.count * size_of(call.signature.type);
+  const auto page = [](std::uintptr_t address) { return address & -page_size(); };
+  const bool inside =
+      bytes > 0 && page(first + offset) >= first && page(first + offset + bytes - 1) < page(end);
+  return inside ? call.output.data + offset : nullptr;
+}
+
+// Two moves of a fixed length, which may overlap, cost less than a call to memcpy.
+template <std::size_t length>
+void copy_ends(std::byte* to, const std::byte* from, std::size_t bytes) {
+  std::memcpy(to, from, length);
+  std::memcpy(to + bytes - length, from + bytes - length, length);
+}
+
+void copy_short(void* place, const void* source, std::size_t bytes) {
+  auto* to = static_cast<std::byte*>(place);
+  const auto* from = static_cast<const std::byte*>(source);
+  if (bytes >= 4 && bytes < 8) return copy_ends<4>(to, from, bytes);
+  if (bytes >= 8 && bytes <= 16) return copy_ends<8>(to, from, bytes);
+  std::memcpy(to, from, bytes);
 }
 
 }  // namespace
 
-Executor::Executor(const Services& services, Links& links, const HostKernels& kernels,
-                   std::size_t piece_bytes)
-    : roster_(services.roster),
-      calls_(services.calls),
-      links_(links),
+Executor::Executor(Links& links, Plans& plans, const HostKernels& kernels)
+    : links_(links),
+      plans_(plans),
       kernels_(kernels),
-      piece_bytes_(piece_bytes),
-      stores_(roster_.size()) {}
+      ranks_(static_cast<int>(plans.fabric().order.size())),
+      stores_(ranks_) {}
 
-void Executor::start(Operation& operation, Plan& plan) {
-  operation_ = &operation;
-  plan_ = &plan;
-  cut_ = cut_of(operation.call, plan.schedule, piece_bytes_);
-  scaling_ = scaling_of(operation.call, *plan.algorithm, roster_.size());
-  streams_ = streams_output(operation.call);
-  const int lanes = static_cast<int>(plan.schedule.lanes.size());
-  const int copies = cut_.pieces > 1 ? plan.copies : 1;
-  lanes_ = lanes * copies;
-  passes_ = cut_.pieces + static_cast<std::size_t>(plan.largest_lag) * plan.copies;
+bool Executor::start(const Call& call) {
+  ResolvedCall& entry = table_[hash_of(call.signature) >> (64 - table_bits)];
+  current_ = &entry;
+  const bool repeats = entry.signature == call.signature && entry.plan != nullptr && !varies(call);
+  if (!repeats) resolve(entry, call);
+  kept_steps_ = entry.steps;
+  lanes_ = 0;
+  unfinished_lanes_ = 1;
+  if (!repeats || kept_steps_.empty()) start_lanes();
+  return repeats && !kept_steps_.empty();
+}
+
+[[gnu::noinline]] void Executor::resolve(ResolvedCall& resolved, const Call& call) {
+  Plan& plan = plans_.find(call);
+  resolved.signature = call.signature;
+  resolved.plan = &plan;
+  resolved.cut = cut_of(call, plan.schedule, plans_.fabric().piece_bytes);
+  resolved.scaling = scaling_of(call, *plan.algorithm, ranks_);
+  resolved.steps.clear();
+  const Lane& steps = plan.schedule.lanes[0];
+  if (varies(call) || plan.schedule.lanes.size() > 1 || resolved.cut.pieces > 1 ||
+      plan.largest_lag > 0 || steps.size() > most_kept_steps)
+    return;
+  resolved.steps.reserve(steps.size());
+  for (const Step& step : steps) resolve(resolved.steps.emplace_back(), call, step, 0, 0);
+}
+
+// False if the step's block has no such piece.
+bool Executor::resolve(ResolvedStep& resolved, const Call& call, const Step& step, int lane,
+                       std::size_t piece) const {
+  const Cut& cut = current_->cut;
+  const Stretch stretch = cut.locate(step, piece, call.input, call.output);
+  resolved.step = step;
+  resolved.lane = lane;
+  resolved.input_offset = stretch.input_offset;
+  resolved.output_offset = stretch.output_offset;
+  resolved.frame.header = header_of(call, cut, stretch);
+  describe_step(resolved.reduction, step, call.signature, current_->scaling);
+  resolved.reduction.count = stretch.count;
+  std::ranges::fill(resolved.reduction.scales, current_->scaling.factor);
+  std::ranges::fill(resolved.sources, nullptr);
+  std::ranges::fill(resolved.sinks, nullptr);
+  return stretch.exists;
+}
+
+[[gnu::noinline]] void Executor::start_lanes() {
+  Plan& plan = *current_->plan;
+  const int copies = current_->cut.pieces > 1 ? plan.copies : 1;
+  passes_ = current_->cut.pieces + static_cast<std::size_t>(plan.largest_lag) * plan.copies;
   unfinished_lanes_ = 0;
-  for (int copy = 0, lane = 0; copy < copies; ++copy) {
+  for (int copy = 0; copy < copies; ++copy) {
     for (const Lane& steps : plan.schedule.lanes) {
-      Cursor& cursor = cursors_[lane++];
+      Cursor& cursor = cursors_[lanes_++];
       cursor.steps = &steps;
       cursor.pass = steps.empty() ? passes_ : copy;
       cursor.step = 0;
       if (!steps.empty()) ++unfinished_lanes_;
     }
   }
-  // All at once, so that their handshakes overlap.
+  // Links are asked for all at once, so that their handshakes overlap.
   for (int& lane = plan.lanes_with_links; lane < lanes_; ++lane) {
     for (const Step& step : *cursors_[lane].steps)
       step.for_each_peer([&](int peer) { links_.get(peer, lane_channel(lane)); });
   }
 }
 
-bool Executor::advance() {
-  bool moved = false;
-  for (int lane = 0; lane < lanes_; ++lane) moved |= advance_lane(lane);
-  if (loans_.empty()) return moved;
-  moved |= retire_loans();
-  for (const Loan& loan : loans_)
-    links_.waits.push_back({loan.link, loan.peer, wants_room, operation_});
+bool Executor::advance(const Call& call) {
+  bool moved = lanes_ == 0 && advance_kept_steps(call);
+  for (int lane = 0; lane < lanes_; ++lane) moved |= advance_lane(call, lane);
+  if (!loans_.empty()) moved |= retire_loans();
   return moved;
 }
 
-bool Executor::advance_lane(int lane) {
+bool Executor::advance_kept_steps(const Call& call) {
+  const std::size_t before = kept_steps_.size();
+  while (!kept_steps_.empty() && try_step(kept_steps_.front(), call))
+    kept_steps_ = kept_steps_.subspan(1);
+  unfinished_lanes_ = kept_steps_.empty() ? 0 : 1;
+  return kept_steps_.size() != before;
+}
+
+[[gnu::noinline]] bool Executor::advance_lane(const Call& call, int lane) {
   Cursor& cursor = cursors_[lane];
   const Lane& steps = *cursor.steps;
-  const std::size_t stride = plan_->copies;
+  const std::size_t stride = current_->plan->copies;
+  ResolvedStep resolved;
   int taken = 0;
   for (; taken < steps_per_advance && cursor.pass < passes_; ++taken) {
     const Step& step = steps[cursor.step];
-    const std::size_t piece =
-        cursor.pass - step.lag * stride;  // wraps around while the lag has yet to pass
-    if (piece < cut_.pieces && !try_step(step, lane, piece)) break;
+    // A step that lags has no piece in the first passes, and one that does not has none in the
+    // last.
+    const std::size_t lag = step.lag * stride;
+    const bool has_piece = cursor.pass >= lag && cursor.pass - lag < current_->cut.pieces &&
+                           resolve(resolved, call, step, lane, cursor.pass - lag);
+    if (has_piece && !try_step(resolved, call)) break;
     if (++cursor.step < steps.size()) continue;
     cursor.step = 0;
     cursor.pass += stride;
@@ -100,159 +180,140 @@ bool Executor::advance_lane(int lane) {
   return taken > 0;
 }
 
-bool Executor::try_step(const Step& step, int lane, std::size_t piece) {
-  const Call& call = operation_->call;
-  Move move(step, lane, cut_.locate(step, piece, call.input, call.output));
-  if (!move.stretch.exists) return true;
-  move.header = header_of(call, cut_, move.stretch);
-  if (call.input.data != nullptr) move.input = call.input.data + move.stretch.input_offset;
-  if (call.output.data != nullptr && step.outputs[0].store == Store::output) {
-    move.output = call.output.data + move.stretch.output_offset;
-  }
-  if (overwrites_loan(move) || !gather_ports(move)) return false;
-  perform(move);
+// Does all of the step or nothing.
+[[gnu::always_inline]] inline bool Executor::try_step(ResolvedStep& resolved, const Call& call) {
+  resolved.frame.header.signature.call = call.signature.call;
+  if (!loans_.empty() && overwrites_loan(resolved, call)) return false;
+  // Every port is looked at even if one is not ready: taking a frame makes room for its sender.
+  const bool has_inputs = find_inputs(resolved, call);
+  if (!find_room(resolved) || !has_inputs) return false;
+  open_outputs(resolved, call);
+  if (resolved.frame.header.bytes > 0) compute(resolved, call);
+  pass_on_frames(resolved);
   return true;
 }
 
-bool Executor::overwrites_loan(const Move& move) {
-  if (move.output == nullptr || loans_.empty()) return false;
+bool Executor::overwrites_loan(const ResolvedStep& resolved, const Call& call) const {
+  const Step& step = resolved.step;
+  if (step.outputs[0].store != Store::output || call.output.data == nullptr) return false;
+  const std::span output(call.output.data + resolved.output_offset, resolved.frame.header.bytes);
   // A step that finds its result already in place writes nothing.
-  if (!move.step.reduces() && move.step.home() == Store::input && move.input == move.output)
+  if (!step.reduces() && step.home() == Store::input &&
+      call.input.data + resolved.input_offset == output.data())
     return false;
-  return std::any_of(loans_.begin(), loans_.end(), [&](const Loan& loan) {
-    return overlap(loan.memory, {move.output, move.header.bytes}) &&
-           !loan.link->returned(loan.ticket);
+  return std::ranges::any_of(loans_, [&](const Loan& loan) {
+    return overlap(loan.memory, output) && !loan.link->returned(loan.ticket);
   });
 }
 
-// Looks at every port even after one has failed: a frame that is taken makes room for its sender.
-bool Executor::gather_ports(Move& move) {
-  const Step& step = move.step;
-  const int channel = lane_channel(move.lane);
-  const std::size_t waits_before = links_.waits.size();
-  std::span<std::byte> landing;
-  if (!step.reduces() && move.output != nullptr) landing = {move.output, move.header.bytes};
-  for (int i = 0; i < step.input_count; ++i) {
-    if (step.inputs[i].store != Store::peer) continue;
-    const int peer = step.inputs[i].peer;
-    Link* link = move.sources[i] = links_.get(peer, channel);
-    const Frame* frame = move.frames[i] = link != nullptr ? link->receive(landing) : nullptr;
-    if (frame == nullptr) {
-      links_.waits.push_back({link, peer, wants_frame, operation_});
-    } else if (frame->header.signature != move.header.signature ||
-               frame->header.bytes != move.header.bytes) {
-      reject(move.header, frame->header, peer);
-    }
-  }
-  for (int i = 0; i < step.output_count; ++i) {
-    if (step.outputs[i].store != Store::peer) continue;
-    const int peer = step.outputs[i].peer;
-    Link* link = move.sinks[i] = links_.get(peer, channel);
-    if (link == nullptr || !link->has_room(move.header.bytes)) {
-      links_.waits.push_back({link, peer, wants_room, operation_});
-    }
-  }
-  return links_.waits.size() == waits_before;
+std::byte* Executor::memory_of(Store store, const ResolvedStep& resolved, const Call& call) {
+  if (store == Store::input) return call.input.data + resolved.input_offset;
+  if (store == Store::output) return call.output.data + resolved.output_offset;
+  Mapping& scratch = cursors_[resolved.lane].scratch;
+  if (scratch.data() == nullptr)
+    scratch = Mapping(plans_.fabric().piece_bytes * accumulator_size(Type::float8_e4m3));
+  return scratch.data();
 }
 
-void Executor::perform(Move& move) {
-  const Step& step = move.step;
-  Reduction reduction;
-  const std::byte* lent[max_ports];
-  for (int i = 0; i < step.output_count; ++i) {
-    const Port port = step.outputs[i];
-    std::byte* place = move.output;
-    if (port.store == Store::scratch) {
-      place = scratch(move.lane);
-    } else if (port.store == Store::peer) {
-      const Outgoing frame = outgoing(move, port);
-      place = move.sinks[i]->begin_send(frame);
-      lent[i] = frame.lend ? frame.home : nullptr;
-    }
-    move.places[i] = place;
-    if (place != nullptr) reduction.outputs[reduction.output_count++] = place;
-  }
-  if (move.header.bytes > 0) compute(move, reduction);
-  for (int i = 0; i < step.input_count; ++i) {
-    if (step.inputs[i].store == Store::peer) release_frame(*move.sources[i], step.inputs[i].peer);
-  }
-  for (int i = 0; i < step.output_count; ++i) {
-    if (step.outputs[i].store != Store::peer) continue;
-    if (const Ticket ticket = move.sinks[i]->end_send()) {
-      const std::size_t bytes = lent[i] != nullptr ? move.header.bytes : 0;
-      loans_.push_back({move.sinks[i], step.outputs[i].peer, ticket, {lent[i], bytes}});
-    }
-  }
-}
-
-Outgoing Executor::outgoing(const Move& move, Port port) const {
-  const Call& call = operation_->call;
-  Outgoing frame{move.header};
-  if (move.header.bytes == 0) return frame;
-  const Store home = move.step.home();
-  if (home == Store::input) frame.home = move.input;
-  if (home == Store::output) frame.home = call.output.data + move.stretch.output_offset;
-  frame.lend = move.step.lends(call.in_place);
-  frame.answer = port.answer;
-  frame.awaits_answer = port.awaits_answer;
-  if (port.awaits_answer) {
-    std::byte* place = call.output.data + move.stretch.output_offset;
-    const std::size_t whole = call.output.count * size_of(call.signature.type);
-    if (within_whole_pages({place, move.header.bytes}, {call.output.data, whole})) {
-      frame.answer_to = place;
-    }
-  }
-  return frame;
-}
-
-void Executor::compute(const Move& move, Reduction& reduction) {
-  const Step& step = move.step;
-  const Call& call = operation_->call;
+[[gnu::always_inline]] inline bool Executor::find_inputs(ResolvedStep& resolved, const Call& call) {
+  const Step& step = resolved.step;
+  const FrameHeader& expected = resolved.frame.header;
+  Reduction& reduction = resolved.reduction;
+  bool ready = true;
   for (int i = 0; i < step.input_count; ++i) {
     const Port port = step.inputs[i];
-    const bool remote = port.store == Store::peer;
-    reduction.inputs[i] = remote                       ? move.frames[i]->payload
-                          : port.store == Store::input ? move.input
-                          : port.store == Store::output
-                              ? call.output.data + move.stretch.output_offset
-                              : scratch(move.lane);
-    if (!scaling_.scales || !port.raw || !step.reduces()) continue;
-    reduction.scaled |= 1U << i;
-    reduction.scales[i] = scaling_.own_factors && remote
-                              ? std::bit_cast<double>(move.frames[i]->header.word)
-                              : scaling_.factor;
+    if (port.store != Store::peer) {
+      reduction.inputs[i] = memory_of(port.store, resolved, call);
+      continue;
+    }
+    // A payload that is only to be stored may arrive straight in the output.
+    std::span<std::byte> landing;
+    if (!step.reduces() && step.outputs[0].store == Store::output)
+      landing = {call.output.data + resolved.output_offset, expected.bytes};
+    Link*& link = resolved.sources[i];
+    if (link == nullptr) link = links_.get(port.peer, lane_channel(resolved.lane));
+    const Frame* frame = link != nullptr ? link->receive(landing) : nullptr;
+    if (frame == nullptr) {
+      links_.waits.push_back({link, port.peer, wants_frame, true});
+      ready = false;
+      continue;
+    }
+    if (frame->header.signature != expected.signature || frame->header.bytes != expected.bytes)
+      throw WrongFrame(expected.signature, frame->header.signature, port.peer);
+    reduction.inputs[i] = frame->payload;
+    if (reduction.scaled != 0)
+      reduction.scales[i] = scale_of_frame(current_->scaling, frame->header.word);
   }
-  if (step.input_count == 1 && reduction.scaled == 0) {
-    if (move.header.bytes >= long_copy_bytes) return copy_piece(move, reduction.inputs[0]);
-    void** end = std::remove(reduction.outputs, reduction.outputs + reduction.output_count,
-                             reduction.inputs[0]);
-    const int copies = static_cast<int>(end - reduction.outputs);
-    if (copies > 0)
-      kernels_.copy(reduction.inputs[0], reduction.outputs, copies, move.header.bytes);
-    return;
-  }
-  reduction.count = move.stretch.count;
-  reduction.type = call.signature.type;
-  reduction.op = call.signature.op;
-  reduction.input_count = step.input_count;
-  reduction.wide_input = step.inputs[0].store == Store::scratch;
-  reduction.wide_output = step.outputs[0].store == Store::scratch;
-  if (step.completes) reduction.divisor = scaling_.divisor;
-  kernels_.reduce(reduction);
+  return ready;
 }
 
-// After the first output, the source is in the cache.
-void Executor::copy_piece(const Move& move, const void* source) {
-  const std::size_t bytes = move.header.bytes;
-  for (int i = 0; i < move.step.output_count; ++i) {
-    void* const place = move.places[i];
+[[gnu::always_inline]] inline bool Executor::find_room(ResolvedStep& resolved) {
+  bool ready = true;
+  for (int i = 0; i < resolved.step.output_count; ++i) {
+    const Port port = resolved.step.outputs[i];
+    if (port.store != Store::peer) continue;
+    Link*& link = resolved.sinks[i];
+    if (link == nullptr) link = links_.get(port.peer, lane_channel(resolved.lane));
+    if (link != nullptr && link->has_room(resolved.frame.header.bytes)) continue;
+    links_.waits.push_back({link, port.peer, wants_room, true});
+    ready = false;
+  }
+  return ready;
+}
+
+// An output is null where a link takes the payload from the caller's memory.
+[[gnu::always_inline]] inline void Executor::open_outputs(ResolvedStep& resolved,
+                                                          const Call& call) {
+  const Step& step = resolved.step;
+  Outgoing& frame = resolved.frame;
+  const std::size_t bytes = frame.header.bytes;
+  for (int i = 0; i < step.output_count; ++i) {
+    const Port port = step.outputs[i];
+    if (port.store != Store::peer) {
+      resolved.reduction.outputs[i] = memory_of(port.store, resolved, call);
+      continue;
+    }
+    const Store home = bytes > 0 ? step.home() : Store::peer;
+    const bool has_home = home == Store::input || home == Store::output;
+    frame.home = has_home ? memory_of(home, resolved, call) : nullptr;
+    frame.lend = has_home && step.lends(call.in_place);
+    frame.answer = port.answer;
+    frame.awaits_answer = port.awaits_answer;
+    frame.answer_to =
+        port.awaits_answer ? place_for_answer(call, resolved.output_offset, bytes) : nullptr;
+    resolved.reduction.outputs[i] = resolved.sinks[i]->begin_send(frame);
+  }
+}
+
+[[gnu::always_inline]] inline void Executor::compute(ResolvedStep& resolved, const Call& call) {
+  Reduction& reduction = resolved.reduction;
+  const std::span<void*> outputs(reduction.outputs, resolved.step.output_count);
+  const std::size_t bytes = resolved.frame.header.bytes;
+  if (!is_copy(reduction)) {
+    reduction.output_count = std::remove(outputs.begin(), outputs.end(), nullptr) - outputs.begin();
+    return kernels_.reduce(reduction);
+  }
+  if (bytes >= long_copy_bytes) return copy_piece(resolved, call);
+  for (void* place : outputs) {
+    if (place != nullptr && place != reduction.inputs[0])
+      copy_short(place, reduction.inputs[0], bytes);
+  }
+}
+
+// One output at a time, so that each gets the kind of store that suits it. After the first, the
+// source is in the cache.
+[[gnu::noinline]] void Executor::copy_piece(const ResolvedStep& resolved, const Call& call) {
+  const std::size_t bytes = resolved.frame.header.bytes;
+  const void* const source = resolved.reduction.inputs[0];
+  for (int i = 0; i < resolved.step.output_count; ++i) {
+    void* const place = resolved.reduction.outputs[i];
     if (place == nullptr || place == source) continue;
     const auto copy = [&](bool streams) {
       streams ? kernels_.stream(source, place, bytes) : kernels_.copy(source, &place, 1, bytes);
     };
-    const Port port = move.step.outputs[i];
+    const Port port = resolved.step.outputs[i];
     if (port.store != Store::peer) {
-      copy(streams_ && port.store == Store::output);
+      copy(port.store == Store::output && streams_output(call));
       continue;
     }
     StoreChoice& choice = stores_[port.peer];
@@ -263,27 +324,26 @@ void Executor::copy_piece(const Move& move, const void* source) {
   }
 }
 
-std::byte* Executor::scratch(int lane) {
-  Mapping& memory = cursors_[lane].scratch;
-  if (memory.data() == nullptr)
-    memory = Mapping(piece_bytes_ * accumulator_size(Type::float8_e4m3));
-  return memory.data();
+[[gnu::always_inline]] inline void Executor::pass_on_frames(const ResolvedStep& resolved) {
+  const Step& step = resolved.step;
+  const Outgoing& frame = resolved.frame;
+  for (int i = 0; i < step.input_count; ++i) {
+    if (Link* link = resolved.sources[i]) release_frame(*link, step.inputs[i].peer);
+  }
+  for (int i = 0; i < step.output_count; ++i) {
+    Link* link = resolved.sinks[i];
+    const Ticket ticket = link != nullptr ? link->end_send() : 0;
+    if (ticket == 0) continue;
+    const std::span lent(frame.home, frame.lend ? frame.header.bytes : 0);
+    loans_.push_back({link, step.outputs[i].peer, ticket, lent});
+  }
 }
 
-bool Executor::retire_loans() {
-  return std::erase_if(loans_, [](const Loan& loan) { return loan.link->returned(loan.ticket); }) >
-         0;
-}
-
-void Executor::reject(const FrameHeader& expected, const FrameHeader& got, int peer) const {
-  const Mismatch mismatch{roster_.rank, expected.signature, peer, got.signature,
-                          operation_->call.label};
-  const Error error = collective_mismatch(mismatch, calls_.find(got.signature.call));
-  // Only the peer knows its label, or what it called if its frame is of another call.
-  if (got.signature.label != expected.signature.label ||
-      got.signature.call != expected.signature.call)
-    throw Dispute(error, peer);
-  throw Verdict(error);
+[[gnu::noinline]] bool Executor::retire_loans() {
+  const std::size_t retired =
+      std::erase_if(loans_, [](const Loan& loan) { return loan.link->returned(loan.ticket); });
+  for (const Loan& loan : loans_) links_.waits.push_back({loan.link, loan.peer, wants_room, true});
+  return retired > 0;
 }
 
 }  // namespace ringlet::core

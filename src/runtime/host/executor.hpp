@@ -1,29 +1,61 @@
 // Runs one collective call at a time on the host: walks its lanes, and gives each step's memory and
 // frames to a kernel. It never blocks, and follows the rule that the checker proves safe.
+//
+// For a small call, choosing the plan and cutting the buffers take longer than moving the data. So
+// the executor keeps that work for the next call with the same signature.
 #pragma once
 
 #include "kernels/host/kernels.hpp"
 #include "runtime/common/geometry.hpp"
 #include "runtime/common/plans.hpp"
-#include "runtime/common/services.hpp"
 #include "runtime/host/links.hpp"
 #include "runtime/host/store_choice.hpp"
 
 namespace ringlet::core {
 
+// Thrown for a frame that is not the one that the call expects.
+struct WrongFrame : std::exception {
+  WrongFrame(const Signature& expected, const Signature& got, int peer)
+      : expected(expected), got(got), peer(peer) {}
+  Signature expected;
+  Signature got;
+  int peer;
+};
+
 class Executor {
  public:
-  Executor(const Services& services, Links& links, const HostKernels& kernels,
-           std::size_t piece_bytes);
+  Executor(Links& links, Plans& plans, const HostKernels& kernels);
 
-  void start(Operation& operation, Plan& plan);
-  // For a call of one lane and one piece, whose first steps a Shortcut has taken.
-  void skip(std::size_t steps) { cursors_[0].step = steps; }
-  // Does a bounded amount of work, and says whether it did any. What it lacks goes in Links::waits.
-  bool advance();
+  // Says whether the call has one piece and repeats an earlier one, and so is likely to be quick.
+  bool start(const Call& call);
+  const Algorithm& algorithm() const { return *current_->plan->algorithm; }
+  // Does a bounded amount of work on the call that was started, and says whether it did any. What
+  // it lacks goes in Links::waits.
+  bool advance(const Call& call);
   bool finished() const { return unfinished_lanes_ == 0 && loans_.empty(); }
 
  private:
+  // One step on one piece, with all that does not depend on the call's addresses looked up.
+  struct ResolvedStep {
+    Step step;
+    int lane = 0;
+    std::size_t input_offset = 0;
+    std::size_t output_offset = 0;
+    Outgoing frame;  // its header is also the one that incoming frames must have
+    Reduction reduction;
+    Link* sources[max_ports];  // by port; null until the link is made
+    Link* sinks[max_ports];
+  };
+
+  struct ResolvedCall {
+    Signature signature;   // without its number
+    Plan* plan = nullptr;  // null until the entry is in use
+    Cut cut;
+    Scaling scaling;
+    // Only for one piece on one lane. Otherwise each step is resolved when its turn comes.
+    std::vector<ResolvedStep> steps;
+  };
+
   struct Cursor {
     const Lane* steps = nullptr;
     std::size_t pass = 0;
@@ -39,51 +71,39 @@ class Executor {
     std::span<const std::byte> memory;
   };
 
-  // One step on one piece.
-  struct Move {
-    Move(const Step& step, int lane, Stretch stretch) : step(step), lane(lane), stretch(stretch) {}
+  static constexpr int table_bits = 6;
 
-    const Step& step;
-    int lane;
-    Stretch stretch;
-    FrameHeader header;
-    const std::byte* input = nullptr;
-    std::byte* output = nullptr;  // null if the step has no port on the call's output
-    Link* sources[max_ports];
-    const Frame* frames[max_ports];
-    Link* sinks[max_ports];
-    void* places[max_ports];  // of each output port, or null
-  };
-
-  bool advance_lane(int lane);
-  bool try_step(const Step& step, int lane, std::size_t piece);
-  bool overwrites_loan(const Move& move);
-  bool gather_ports(Move& move);
-  void perform(Move& move);
-  void compute(const Move& move, Reduction& reduction);
-  void copy_piece(const Move& move, const void* source);
-  Outgoing outgoing(const Move& move, Port port) const;
-  std::byte* scratch(int lane);
+  void resolve(ResolvedCall& resolved, const Call& call);
+  bool resolve(ResolvedStep& resolved, const Call& call, const Step& step, int lane,
+               std::size_t piece) const;
+  void start_lanes();
+  bool advance_kept_steps(const Call& call);
+  bool advance_lane(const Call& call, int lane);
+  bool try_step(ResolvedStep& resolved, const Call& call);
+  bool overwrites_loan(const ResolvedStep& resolved, const Call& call) const;
+  bool find_inputs(ResolvedStep& resolved, const Call& call);
+  bool find_room(ResolvedStep& resolved);
+  void open_outputs(ResolvedStep& resolved, const Call& call);
+  void compute(ResolvedStep& resolved, const Call& call);
+  void copy_piece(const ResolvedStep& resolved, const Call& call);
+  void pass_on_frames(const ResolvedStep& resolved);
+  std::byte* memory_of(Store store, const ResolvedStep& resolved, const Call& call);
   bool retire_loans();
-  [[noreturn]] void reject(const FrameHeader& expected, const FrameHeader& got, int peer) const;
 
-  const Roster& roster_;
-  const CallSequence& calls_;
   Links& links_;
+  Plans& plans_;
   const HostKernels& kernels_;
-  std::size_t piece_bytes_;
+  int ranks_;
 
-  Operation* operation_ = nullptr;
-  const Plan* plan_ = nullptr;
-  Cut cut_;
-  Scaling scaling_;
-  bool streams_ = false;
+  const ResolvedCall* current_ = nullptr;
+  std::span<ResolvedStep> kept_steps_;  // those of current_ that are yet to run
   std::size_t passes_ = 0;
-  int lanes_ = 0;  // copies included
+  int lanes_ = 0;  // copies included; 0 if the steps are kept
   int unfinished_lanes_ = 0;
-  std::array<Cursor, max_lanes> cursors_;
   std::vector<Loan> loans_;
+  std::array<Cursor, max_lanes> cursors_;
   std::vector<StoreChoice> stores_;  // by peer
+  std::array<ResolvedCall, 1 << table_bits> table_;
 };
 
 }  // namespace ringlet::core

@@ -10,19 +10,13 @@ struct Wait {
   Link* link;  // null while it is being made
   int peer;
   unsigned interests;
-  Operation* operation;  // one that cannot complete without this link, if there is one
+  bool of_collective = false;  // and not of a message
 };
 
 // Thrown with a message that already says where, unlike an Error from a link or the system.
 struct Verdict : Error {
   using Error::Error;
   explicit Verdict(const Error& error) : Error(error) {}
-};
-
-// Thrown for a frame with a label that only its sender can spell.
-struct Dispute : Error {
-  Dispute(const Error& error, int rank) : Error(error), peer(rank) {}
-  int peer;
 };
 
 // Thrown when a peer that has failed took back what it had lent. Its notice says why.
@@ -44,6 +38,11 @@ class Links {
     Entry& entry = entries_[peer * channel_count + channel];
     if (!entry.link && !std::exchange(entry.requested, true)) broker_.request({peer, channel});
     return entry.link.get();
+  }
+
+  // The same, without asking.
+  Link* find(int peer, int channel) const {
+    return entries_[peer * channel_count + channel].link.get();
   }
 
   // Takes in the links that the broker has made, and gives each one's key to `adopted`.
