@@ -259,6 +259,8 @@ RINGLET_API ringlet_result_t ringlet_comm_withdraw(ringlet_comm_t comm, void* me
 /* Queries. For a bad argument they give -1 or null. */
 RINGLET_API int ringlet_comm_rank(ringlet_comm_t comm);
 RINGLET_API int ringlet_comm_size(ringlet_comm_t comm);
+/* 1 if a peer has waited about a second for a collective call that this rank has yet to make. */
+RINGLET_API int ringlet_comm_is_awaited(ringlet_comm_t comm);
 /* Ranks that share a host have the same index; hosts count from 0 in the order of their ranks. */
 RINGLET_API int ringlet_comm_host_index(ringlet_comm_t comm, int rank);
 RINGLET_API const char* ringlet_comm_host_name(ringlet_comm_t comm, int rank);

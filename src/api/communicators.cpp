@@ -194,6 +194,10 @@ int ringlet_comm_size(ringlet_comm_t comm) {
   return comm != nullptr ? comm->communicator->size : -1;
 }
 
+int ringlet_comm_is_awaited(ringlet_comm_t comm) {
+  return comm != nullptr ? static_cast<int>(comm->communicator->services().calls.is_awaited()) : -1;
+}
+
 int ringlet_comm_host_index(ringlet_comm_t comm, int rank) {
   return has_rank(comm, rank) ? comm->communicator->layout.host_of[rank] : -1;
 }

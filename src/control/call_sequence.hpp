@@ -66,6 +66,12 @@ class CallSequence {
   }
   int awaited() const;
 
+  // A stalled peer has asked about this call. 0 is no call.
+  void note_asked(std::uint32_t call) const {
+    if (call != 0 && is_future(call)) asked_ = call;
+  }
+  bool is_awaited() const { return asked_ != 0 && is_future(asked_); }
+
   // For `ringlet status`: calls that have kept the rank waiting for a while, each under a key.
   void note_wait(const void* key, std::string call, int peer, Deadline since);
   void end_wait(const void* key);
@@ -110,12 +116,16 @@ class CallSequence {
     return call;
   }
   void record_label(std::uint32_t call, std::string_view label);
+  bool is_future(std::uint32_t call) const {
+    return static_cast<std::int32_t>(call - latest()) > 0;
+  }
 
   std::atomic<const char*> algorithm_{""};
   std::atomic<std::uint32_t> admitted_by_driver_{0};
   std::atomic<std::uint32_t> admitted_by_others_{0};
   History host_;
   History gpu_;
+  mutable std::atomic<std::uint32_t> asked_{0};
   std::atomic<int> awaited_[3] = {nobody, nobody, nobody};
   mutable std::mutex label_mutex_;  // taken only for a call that has a label, or has waited long
   std::array<std::string, capacity> labels_;

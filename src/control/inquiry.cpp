@@ -76,8 +76,9 @@ Task<> Inquiry::run_repeated(double seconds, std::function<void()> check) {
 
 Task<> Inquiry::answer(Connection connection, Reader request) {
   const std::uint32_t latest = calls_.latest();
-  const CallSequence::Record asked =
-      calls_.find(request.get<std::uint32_t>()).value_or(CallSequence::Record());
+  const auto call = request.get<std::uint32_t>();
+  calls_.note_asked(call);
+  const CallSequence::Record asked = calls_.find(call).value_or(CallSequence::Record());
   Writer reply;
   reply.put(latest).put_text(calls_.find(latest).value_or(CallSequence::Record()).text);
   reply.put(calls_.awaited())
