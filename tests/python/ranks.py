@@ -6,6 +6,7 @@ processes, which it may wreck, without paying for the import.
 
 import functools
 import importlib
+import inspect
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -30,7 +31,10 @@ _folder = None
 
 
 def on_ranks(size=3, *, join=True, dying=(), fork=True):
-    """With `join`, the body starts in a Ringlet group. Ranks in `dying` need not report back."""
+    """With `join`, the body starts in a Ringlet group. Ranks in `dying` need not report back.
+
+    A rank that never starts the body fails the test, dying or not.
+    """
 
     def decorate(body):
         context = _context if fork else multiprocessing.get_context("spawn")
@@ -40,6 +44,9 @@ def on_ranks(size=3, *, join=True, dying=(), fork=True):
             with tempfile.TemporaryDirectory() as folder:
                 job = (body.__module__, body.__name__, arguments, join, folder)
                 _run(context, job, size, dying)
+                for each in range(size):
+                    if not Path(folder, f"rank {each} starts the body").exists():
+                        pytest.fail(f"rank {each} never started the body", pytrace=False)
 
         return test
 
@@ -108,7 +115,9 @@ def _rank_main(job, own_rank, ranks, pipe):
         body = getattr(importlib.import_module(module), name).__wrapped__
         if join:
             join_group()
-        body(**arguments)
+        announce(f"rank {own_rank} starts the body")
+        result = body(**arguments)
+        assert not inspect.isgenerator(result), "a body with `yield` does not run when called"
         if dist.is_initialized():
             dist.destroy_process_group()
         pipe.send(None)

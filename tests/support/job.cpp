@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -15,7 +16,8 @@
 namespace ringlet::test {
 namespace {
 
-// "JOB RANK ID", where JOB counts the test's calls of run_processes, and ID is in hexadecimal.
+// "JOB RANK ATTENDANCE ID". JOB counts the test's calls of run_processes, and ID is in hexadecimal.
+// ATTENDANCE is the descriptor of a file in which each rank sets its byte as it starts the body.
 constexpr const char* rank_variable = "TEST_RANK";
 
 std::vector<char*> pointers_to(std::vector<std::string>& words) {
@@ -26,17 +28,22 @@ std::vector<char*> pointers_to(std::vector<std::string>& words) {
   return pointers;
 }
 
-pid_t start_rank(std::string test, int job, int rank, const ringlet_id_t& id) {
+pid_t start_rank(std::string test, int job, int rank, int attendance, const ringlet_id_t& id) {
   std::replace(test.begin(), test.end(), ',', '?');  // a filter is a list of patterns
   std::vector<std::string> arguments{"rank", "--minimal", "--test-case=" + test};
-  std::vector<std::string> variables{fmt::format("{}={} {} ", rank_variable, job, rank)};
+  std::vector<std::string> variables{
+      fmt::format("{}={} {} {} ", rank_variable, job, rank, attendance)};
   for (const char byte : id.bytes)
     variables[0] += fmt::format("{:02x}", static_cast<unsigned char>(byte));
   for (char** entry = environ; *entry != nullptr; ++entry) variables.emplace_back(*entry);
   pid_t pid = 0;
-  REQUIRE_EQ(posix_spawn(&pid, "/proc/self/exe", nullptr, nullptr, pointers_to(arguments).data(),
-                         pointers_to(variables).data()),
-             0);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, attendance, attendance);  // clears close-on-exec
+  const int error = posix_spawn(&pid, "/proc/self/exe", &actions, nullptr,
+                                pointers_to(arguments).data(), pointers_to(variables).data());
+  posix_spawn_file_actions_destroy(&actions);
+  REQUIRE_EQ(error, 0);
   return pid;
 }
 
@@ -45,6 +52,7 @@ void be_rank(int job, int size, const Assignments& settings, const Body& body) {
   char* rest = std::getenv(rank_variable);
   if (rest == nullptr || std::strtol(rest, &rest, 10) != job) return;
   const auto rank = static_cast<int>(std::strtol(rest, &rest, 10));
+  const auto attendance = static_cast<int>(std::strtol(rest, &rest, 10));
   const std::string digits = rest + 1;
   ringlet_id_t id;
   for (std::size_t i = 0; i < sizeof id.bytes; ++i) {
@@ -52,6 +60,8 @@ void be_rank(int job, int size, const Assignments& settings, const Body& body) {
   }
   INFO("rank ", rank);
   Communicator comm(id, rank, size, Config(settings));
+  REQUIRE_EQ(pwrite(attendance, "+", 1, rank), 1);
+  close(attendance);
   body(comm);
 }
 
@@ -102,8 +112,10 @@ void run_processes(const std::vector<int>& endings, const Assignments& settings,
   if (in_rank_process()) return be_rank(job, size, settings, body);
 
   const ringlet_id_t id = create_id(Config(settings));
+  const int attendance = memfd_create("attendance", MFD_CLOEXEC);
+  REQUIRE_GE(attendance, 0);
   std::vector<pid_t> pids(size);
-  for (int rank = 0; rank < size; ++rank) pids[rank] = start_rank(test, job, rank, id);
+  for (int rank = 0; rank < size; ++rank) pids[rank] = start_rank(test, job, rank, attendance, id);
   // A rank that has stopped itself stays so until the others have ended.
   for (const bool stopped : {false, true}) {
     for (int rank = 0; rank < size; ++rank) {
@@ -116,8 +128,12 @@ void run_processes(const std::vector<int>& endings, const Assignments& settings,
                                     : -WTERMSIG(status),
                endings[rank]);
       if (WIFSTOPPED(status) && kill(pids[rank], SIGKILL) == 0) waitpid(pids[rank], &status, 0);
+      char mark = 0;
+      const bool ran_the_body = pread(attendance, &mark, 1, rank) == 1 && mark == '+';
+      CHECK(ran_the_body);
     }
   }
+  close(attendance);
 }
 
 void sleep_seconds(double seconds) {

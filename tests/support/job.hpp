@@ -35,7 +35,7 @@ void on_threads(int count, const std::function<void(int index)>& body);
 void run_threads(int size, const Assignments& settings, const Body& body);
 
 // Each rank is this program again, running the current test up to this call. `endings` has each
-// rank's exit status, or minus the signal that ends it.
+// rank's exit status, or minus the signal that ends it. A rank that never starts the body fails.
 void run_processes(const std::vector<int>& endings, const Assignments& settings, const Body& body);
 // Whether this process is such a rank. It then passes over the test's other jobs.
 bool in_rank_process();
