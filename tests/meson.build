@@ -1,5 +1,8 @@
 doctest_dep = dependency('doctest', version: '>=2.4.8', include_type: 'system')
 
+# More optimisation would cost more time in the build than it saves in the tests.
+test_options = cpp20 + (get_option('optimization') == '0' ? [] : ['optimization=1'])
+
 test_main = static_library(
   'test_main',
   'support/main.cpp',
@@ -21,7 +24,7 @@ job_lib = static_library(
   'support/job.cpp',
   'support/sweep.cpp',
   dependencies: [test_dep, ringlet_dep, schedule_dep],
-  override_options: cpp20 + ['optimization=1'],
+  override_options: test_options,
 )
 job_dep = declare_dependency(link_with: job_lib, dependencies: [ringlet_dep, schedule_dep])
 
@@ -39,6 +42,7 @@ subdir('stand_in')
 subdir('api')
 subdir('gpu')
 subdir('nccl')
+subdir('compatibility')
 subdir('transports/ucx')
 subdir('transports/verbs')
 
@@ -60,9 +64,11 @@ foreach name, suite : suites
     name + '_test',
     suite['sources'],
     dependencies: [test_dep, suite['dependencies']],
-    override_options: cpp20 + ['optimization=1'],
+    override_options: test_options,
   )
-  test(name, program, args: for_tsan.get(name, []), depends: module_libs, timeout: 600)
+  # scripts/lib/tests.sh makes stages of these suites.
+  group = {'chaos': 'chaos', 'gpu': 'gpu', 'stand_in': 'gpu'}.get(name, 'host')
+  test(name, program, args: for_tsan.get(name, []), suite: group, depends: module_libs, timeout: 900)
   if name == 'chaos' and 'ucx' in modules
     over_ucx = {'TEST_TRANSPORT': 'ucx', 'UCX_TLS': 'tcp', 'UCX_NET_DEVICES': 'lo'}
     # After a peer's failure, 56 bytes that UCX allocated for itself are never freed.
@@ -70,6 +76,6 @@ foreach name, suite : suites
     if get_option('b_sanitize') == 'thread'
       over_ucx += {'UCX_MEM_EVENTS': 'no'}  # see transports/ucx/environment.cpp
     endif
-    test('ucx_chaos', program, env: over_ucx, depends: module_libs, timeout: 600)
+    test('ucx_chaos', program, env: over_ucx, suite: group, depends: module_libs, timeout: 900)
   endif
 endforeach

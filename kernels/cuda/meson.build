@@ -46,25 +46,16 @@ nvcc_command = [
 if 'sm_120' in known_chips
   nvcc_command += ['-Xptxas', '--register-usage-level=3']
 endif
-# tests/gpu/test_compiled.py reads the PTX and the report of ptxas that this leaves in kernels.kept.
-keeping_output = '''
-  kept=$1 && shift && rm -rf "$kept" && mkdir "$kept" || exit
-  "$@" --keep --keep-dir "$kept" --resource-usage >"$kept/log" 2>&1
-  status=$?
-  grep -Ev '^ptxas info|bytes stack frame' "$kept/log" >&2
-  exit $status
-'''.replace('\n', ';').strip(';')
 kernels_fatbin = custom_target(
   input: 'kernels.cu',
   output: 'kernels.fatbin',
   depfile: 'kernels.d',
   command: [
-    ['sh', '-c', keeping_output, 'sh', '@OUTDIR@/kernels.kept'],
+    [find_program('bash'), files('compile.sh'), source_root, '@INPUT@', '@OUTPUT@', '@DEPFILE@'],
     nvcc_command,
     chips,
     ['-gencode', 'arch=compute_@0@,code=compute_@0@'.format(newest)],
-    ['--fatbin', '-Xfatbin', '-compress-all', '--threads', '2'],
-    ['-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@'],
+    ['-Xfatbin', '-compress-all', '--threads', '2'],
   ],
 )
 # A C file that defines ringlet_fatbin.

@@ -1,10 +1,11 @@
 # shellcheck shell=bash
 # Prepares a machine and builds Ringlet. Sourced, in the top folder, by scripts/ and .ci/run.
 #
-# Besides the system's packages, it writes only to build/ and to $cache. PyTorch is large, so it is
-# kept in $cache for all checkouts, and each checkout's build/venv borrows it.
+# Besides the system's packages, it writes only to build/ and to $cache. PyTorch and the Python tools
+# are kept in $cache for all checkouts, and each checkout's build/venv borrows them.
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/ringlet-development
+tools=$cache/tools
 venv=$PWD/build/venv
 oldest_torch=2.11
 
@@ -12,7 +13,9 @@ export RINGLET_SOCKET_IFNAME=lo GLOO_SOCKET_IFNAME=lo
 export RINGLET_CACHE_DIR=$cache/backend
 export PIP_DISABLE_PIP_VERSION_CHECK=1
 # Lets checkouts in different folders share compiled files.
-export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
+export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1 FATBIN_CACHE=$cache/fatbin
+# One Meson for all builds, because versions differ in their flags and ccache would miss.
+export MESON=$tools/bin/meson
 
 # A caller may add to these before set_up. Meson needs CMake to find Debian 13's doctest, and Git
 # for subprojects/.
@@ -22,8 +25,8 @@ system_packages=(g++ meson ninja-build pkg-config cmake ccache git ca-certificat
   mpich)
 python_packages=('meson>=1.2.3' 'meson-python>=0.16' patchelf pytest scikit-learn expecttest)
 
-# Where a distribution has nothing this new, Meson comes from pip and Highway from subprojects/,
-# and UCX is left out.
+# Where a distribution has nothing this new, Highway comes from subprojects/ and UCX is left out.
+# Its Meson serves only to show, in tests/build, that an old one works too.
 declare -A oldest_version=([meson]=1.0 [libhwy-dev]=1.0.3 [libucx-dev]=1.13)
 
 say() { echo "==> $*"; }
@@ -118,14 +121,14 @@ provide_torch() {
   touch "$folder/complete"
 }
 
+# make_venv FOLDER PYTHON: a virtual environment that borrows the packages of PYTHON.
 make_venv() {
-  local torch_python own_packages
-  provide_torch
-  say "Making the Python environment $venv"
-  "$torch_python" -m venv --clear "$venv"
-  # --system-site-packages would miss a PyTorch that is itself in a virtual environment.
-  own_packages=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
-  "$torch_python" - >"$own_packages/borrowed.pth" <<'PYTHON'
+  local own_packages
+  say "Making the Python environment $1"
+  "$2" -m venv --clear --without-pip "$1"
+  # --system-site-packages would miss packages that are themselves in a virtual environment.
+  own_packages=$("$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+  "$2" - >"$own_packages/borrowed.pth" <<'PYTHON'
 import site, sys
 for folder in sys.path:
     if folder.endswith("-packages"):
@@ -133,44 +136,63 @@ for folder in sys.path:
 PYTHON
 }
 
-install_python_packages() {
-  local record=$venv/installed.txt package wanted=()
-  has_torch "$venv/bin/python" || make_venv
+install_tools() {
+  local record=$tools/installed.txt torch_python package wanted=()
+  if [[ ! -e $record ]] || ! has_torch "$tools/bin/python"; then
+    provide_torch
+    make_venv "$tools" "$torch_python"
+    "$tools/bin/python" -m ensurepip >/dev/null
+    # A borrowed Meson would satisfy pip, but leave no command here.
+    "$tools/bin/python" -m pip install --quiet --ignore-installed meson
+    touch "$record"
+  fi
   for package in "${python_packages[@]}"; do
-    grep -qxF -- "$package" "$record" 2>/dev/null || wanted+=("$package")
+    grep -qxF -- "$package" "$record" || wanted+=("$package")
   done
   ((${#wanted[@]} > 0)) || return 0
-  say "Installing into $venv: ${wanted[*]}"
-  "$venv/bin/python" -m pip install --quiet "${wanted[@]}"
+  say "Installing into $tools: ${wanted[*]}"
+  "$tools/bin/python" -m pip install --quiet "${wanted[@]}"
   printf '%s\n' "${wanted[@]}" >>"$record"
 }
 
-# Sets MESON. The distribution's comes first, so that a plain `meson` works on the build folders.
-choose_meson() {
-  MESON=$(command -v meson) && [[ $("$MESON" --version) != 0.* ]] || MESON=$venv/bin/meson
-  export MESON
+# The checkout's own environment holds only the ringlet package.
+prepare_venv() {
+  local tool
+  if [[ -L $venv/bin/meson ]] && has_torch "$venv/bin/python"; then return; fi
+  make_venv "$venv" "$tools/bin/python"
+  for tool in pip pytest; do
+    # shellcheck disable=SC2016
+    printf '#!/bin/sh\nexec "$(dirname "$0")/python" -m %s "$@"\n' "$tool" >"$venv/bin/$tool"
+    chmod +x "$venv/bin/$tool"
+  done
+  ln -s "$tools"/bin/{ruff,mypy,meson} "$venv/bin"
 }
 
 set_up() {
   install_system_packages
-  install_python_packages
-  choose_meson
+  install_tools
+  prepare_venv
 }
 
 # configure FOLDER [MESON_OPTION...]
 configure() {
+  local version
+  version=$("$MESON" --version)
+  # One version of Meson cannot read another's folder.
+  grep -qsF "\"full\": \"$version\"" "$1/meson-info/meson-info.json" || rm -rf "$1"
   if [[ ! -f $1/build.ninja ]]; then
     "$MESON" setup "$@"
   elif (($# > 1)); then
     ninja -C "$1" build.ninja >/dev/null # so that it knows options that are newer than the folder
     "$MESON" configure "$@"
+    ninja -C "$1" build.ninja >/dev/null # so that the compile database has the new options
   fi
 }
 
 # compile FOLDER [TARGET...]. JOBS limits how many compilers run at once.
 compile() {
   say "Building $1"
-  ninja -k 0 ${JOBS:+-j "$JOBS"} -C "$@"
+  ninja -k 0 -j "${JOBS:-$(nproc)}" -C "$@"
 }
 
 # build FOLDER [MESON_OPTION...]
@@ -179,12 +201,26 @@ build() {
   compile "$1"
 }
 
+# The same, with sources merged into few translation units: see unity.py.
+build_merged() {
+  local compiler
+  printf -v compiler '%q ' "$tools/bin/python" -S "$PWD/scripts/lib/unity.py" "$(command -v ccache || echo env)"
+  CC="$compiler${CC:-cc}" CXX="$compiler${CXX:-c++}" configure "$@" -Dunity=on -Dunity_size=1000
+  compile "$1"
+}
+
+# Does nothing if no source is newer than the installed package.
 install_ringlet_package() {
+  local stamp=$venv/package-installed werror=false
+  local sources=(meson.build meson_options.txt pyproject.toml include kernels src transports)
+  if [[ -e $stamp && -z $(find "${sources[@]}" -newer "$stamp" -print -quit) ]]; then return; fi
   say "Building the ringlet package, and installing it into $venv"
-  # meson-python may want a newer Meson than the distribution's. One chip is quicker to compile for,
-  # and the oldest one's PTX runs on all.
-  PATH=$venv/bin:$PATH MESON=$venv/bin/meson "$venv/bin/python" -m pip install --quiet --no-deps \
-    --no-build-isolation --force-reinstall --config-settings=build-dir=build/package \
-    --config-settings=setup-args=-Dgpu_architectures=80 \
-    ${JOBS:+"--config-settings=compile-args=-j$JOBS"} .
+  touch "$stamp.new"
+  # With the flags of build/release, every file is in the caches already.
+  if grep -qs -- ' -Werror ' build/release/build.ninja; then werror=true; fi
+  PATH=$PATH:$tools/bin "$venv/bin/python" -m pip install --quiet --no-deps --no-build-isolation \
+    --force-reinstall --config-settings=build-dir=build/package \
+    --config-settings=setup-args=-Dwerror=$werror \
+    --config-settings=compile-args=-j"${JOBS:-$(nproc)}" .
+  mv "$stamp.new" "$stamp"
 }

@@ -32,7 +32,21 @@ if meson.get_compiler('cpp').get_id() == 'gcc' and get_option('b_sanitize') == '
 endif
 hot_path_sources = files('communicator.cpp', 'host/engine.cpp', 'host/executor.cpp', 'common/plans.cpp')
 
+# A unity build makes one object of a library, so whatever links any of it needs all that it calls.
+runtime_libs = [runtime_lib]
+if get_option('unity') != 'off'
+  runtime_libs += static_library(
+    'ringlet_engine',
+    hot_path_sources,
+    dependencies: [control_dep, schedule_dep, kernels_dep],
+    kwargs: layer,
+  )
+  hot_path_sources = []
+  hot_path_arguments = []
+  hot_path_link_arguments = []
+endif
+
 runtime_dep = declare_dependency(
-  link_with: runtime_lib,
+  link_with: runtime_libs,
   dependencies: [control_dep, schedule_dep, kernels_dep],
 )

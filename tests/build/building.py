@@ -3,14 +3,15 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 MAIN_BUILD = ROOT / os.environ.get("TEST_BUILD_DIR", "build/release")
 CONSUMER = Path(__file__).with_name("consumer")
 CONSUMER_OUTPUT = "3 6 15\n"
-MESON = os.environ.get("MESON", "meson")
-SECONDS = 1200
+MESON = os.environ.get("MESON") or shutil.which("meson", path=Path(sys.executable).parent) or "meson"
+SECONDS = 2400
 
 
 def run(*words: str | Path, **variables: str) -> str:
@@ -40,9 +41,9 @@ def copy_sources(destination: Path) -> None:
     shutil.copytree(ROOT, destination, ignore=ignored)
 
 
-def build(source: Path, *options: str, **variables: str) -> Path:
+def build(source: Path, *options: str, meson: str = MESON, **variables: str) -> Path:
     folder = source / "build/release"
     jobs = ["-j", os.environ["JOBS"]] if os.environ.get("JOBS") else []
-    run(MESON, "setup", folder, source, *options, **variables)
+    run(meson, "setup", folder, source, *options, **variables)
     run("ninja", "-C", folder, *jobs, CCACHE_BASEDIR=str(source))
     return folder

@@ -13,10 +13,14 @@ from building import CONSUMER, CONSUMER_OUTPUT, MAIN_BUILD, MESON, ROOT, build, 
 
 
 def main_options() -> list[str]:
-    """So that ccache has every file already, and there is a CUDA module if there is one to test."""
+    """So that the caches have every file, and there is a CUDA module if there is one to test."""
     options = json.loads((MAIN_BUILD / "meson-info/intro-buildoptions.json").read_text())
     values = {option["name"]: option["value"] for option in options}
-    return [f"-Dwerror={json.dumps(values['werror'])}", f"-Dcuda={values['cuda']}"]
+    return [
+        f"-Dwerror={json.dumps(values['werror'])}",
+        f"-Dcuda={values['cuda']}",
+        f"-Dgpu_architectures={','.join(values['gpu_architectures'])}",
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +28,7 @@ def prefix(tmp_path_factory: pytest.TempPathFactory) -> Path:
     source = tmp_path_factory.mktemp("source") / "ringlet"
     prefix = tmp_path_factory.mktemp("prefix")
     copy_sources(source)
-    options = ["--libdir=lib", "-Dtests=disabled", "-Dexamples=disabled", "-Dgpu_architectures=90"]
+    options = ["--libdir=lib", "-Dtests=disabled", "-Dexamples=disabled"]
     folder = build(source, f"--prefix={prefix}", *options, *main_options())
     run(MESON, "install", "-C", folder, "--no-rebuild", "--skip-subprojects")
     shutil.rmtree(source)

@@ -1,9 +1,11 @@
 # scripts/fuzz builds the same targets with libFuzzer.
+engine_parts = files(
+  '../../src/runtime/host/executor.cpp',
+  '../../src/runtime/common/plans.cpp',
+)
 suites += {
   'fuzz': {
-    'sources': files(
-      '../../src/runtime/host/executor.cpp',
-      '../../src/runtime/common/plans.cpp',
+    'sources': (get_option('unity') == 'off' ? engine_parts : []) + files(
       '../../transports/out_of_band.cpp',
       '../../transports/verbs/choice.cpp',
       'control_targets.cpp',

@@ -3,7 +3,7 @@ conformance_lib = static_library(
   'conformance_test.cpp',
   'link_pair.cpp',
   dependencies: [test_dep, transports_dep],
-  override_options: cpp20 + ['optimization=1'],
+  override_options: test_options,
 )
 conformance_dep = declare_dependency(link_whole: conformance_lib, dependencies: transports_dep)
 
@@ -14,7 +14,7 @@ module_calls_lib = static_library(
   'calls_test.cpp',
   'journal.cpp',
   dependencies: [test_dep, job_dep],
-  override_options: cpp20 + ['optimization=1'],
+  override_options: test_options,
   build_by_default: false,
 )
 module_calls_dep = declare_dependency(link_whole: module_calls_lib, dependencies: job_dep)

@@ -18,7 +18,7 @@ foreach name, parts : {
     parts[0],
     'environment.cpp',
     dependencies: [test_dep, parts[1]],
-    override_options: cpp20 + ['optimization=1'],
+    override_options: test_options,
   )
   # ../on_soft_roce.sh runs them on rc_verbs.
   foreach carrier, route : {'posix': 'posix/memory', 'tcp': 'tcp/lo'}

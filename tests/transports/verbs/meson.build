@@ -28,6 +28,6 @@ foreach name, parts : programs
     parts[0],
     dependencies: [test_dep, parts[1]],
     export_dynamic: name == 'gpu_direct',
-    override_options: cpp20 + ['optimization=1'],
+    override_options: test_options,
   )
 endforeach

@@ -1,0 +1,82 @@
+// Averages a model's gradients over the ranks while its backward pass goes on. For any framework;
+// link with ringlet-ddp.
+//
+// Each gradient has a slot in a bucket of mappable memory. In a pass, the framework computes a
+// gradient in its slot or has it copied there, and says that it is ready. Buckets start in order,
+// each once it is full. After `finish` every slot holds the average, with the same bits on all
+// ranks.
+//
+// One thread at a time may use a Reducer. All functions throw ringlet::Error.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ringlet/memory.hpp"
+
+namespace ringlet {
+
+struct Gradient {
+  std::string name;  // for messages
+  std::size_t count = 0;
+  ringlet_type_t type = RINGLET_FLOAT32;
+};
+
+// Where a Reducer's work goes on a GPU.
+struct GpuStreams {
+  int device = 0;
+  // Gives the stream for a bucket, having made it wait for the gradients that are ready.
+  std::function<void*()> fork;
+  // Makes the framework's stream wait for that one. It may be empty if they are the same.
+  std::function<void()> join = nullptr;
+};
+
+struct ReducerOptions {
+  // In the label of every call, so that ranks in different models' passes get an error.
+  std::string model = "model";
+  std::size_t bucket_bytes = std::size_t{25} << 20;
+  // Small, so that communication starts early.
+  std::size_t first_bucket_bytes = std::size_t{1} << 20;
+  std::optional<GpuStreams> gpu = std::nullopt;
+};
+
+class RINGLET_API Reducer {
+ public:
+  // Collective. List the gradients in about the order in which they become ready; ranks whose lists
+  // differ get an error that shows where. The communicator must outlive the Reducer.
+  Reducer(ringlet_comm_t comm, const std::vector<Gradient>& gradients,
+          const ReducerOptions& options = {});
+  Reducer(const Reducer&) = delete;
+  ~Reducer();
+
+  // Zeroed at first. It is Ringlet's from `ready` until `reopen` or `finish`.
+  Output slot(std::size_t index) const;
+  // Keeps the slots' memory beyond the Reducer's life.
+  std::shared_ptr<void> memory() const;
+  std::size_t bucket_count() const;
+
+  // The slot holds this rank's gradient.
+  void ready(std::size_t index);
+  // On the host only: copies it there first.
+  void ready(std::size_t index, Input gradient);
+  // This rank has no such gradient in this pass, and its slot holds zeros.
+  void skip(std::size_t index);
+  // Takes a slot back, to add more to it before it is ready again. True if its bucket had started:
+  // the slot then holds the average so far, and `finish` averages that bucket once more.
+  bool reopen(std::size_t index);
+
+  // Collective. Ends the pass, in which every gradient must be ready or skipped. Tells for each
+  // whether any rank had it.
+  std::vector<bool> finish();
+  // Forgets a pass that the framework could not end. All ranks must have come equally far.
+  void reset();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace ringlet
