@@ -31,7 +31,9 @@ run_stages() {
   mkdir -p "$stage_logs"
   say "Each stage's output is shown when it ends, and grows in $stage_logs until then"
   trap 'stop_stages; exit 130' INT TERM HUP
-  while start_ready_stages && [[ -n ${!running_stage[*]} ]]; do
+  # Not in the loop's condition, where errexit would be off inside every stage.
+  start_ready_stages
+  while [[ -n ${!running_stage[*]} ]]; do
     # Polled, because `wait -n` overlooks a job that ended before it was called.
     sleep 0.2
     for pid in "${!running_stage[@]}"; do
@@ -39,6 +41,7 @@ run_stages() {
       wait "$pid" && status=0 || status=$?
       end_stage "${running_stage[$pid]}" "$status"
       unset "running_stage[$pid]"
+      start_ready_stages
     done
   done
   summarise

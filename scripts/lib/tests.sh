@@ -10,7 +10,7 @@ launcher=() # runs each test program
 release_stages=(
   'configure      build  -          without_counts configure_release'
   'build          build  configure  without_counts compile build/release'
-  'package        build  build      without_counts prepare_package'
+  'package        test   build      without_counts prepare_package'
   'rdma           alone  build      rdma_tests'
   'chaos          alone  build      meson_tests build/release --suite chaos'
   'hosts-scale    alone  build      python_tests tests/hosts/test_scale.py'

@@ -1,5 +1,5 @@
 /* Passes each struct of the released C API to the library, between two ranks on threads. */
-#define _POSIX_C_SOURCE 200809L
+#define _POSIX_C_SOURCE 200809L  // NOLINT(bugprone-reserved-identifier): for strdup
 #include <pthread.h>
 #include <ringlet/ringlet.h>
 #include <stdio.h>
