@@ -30,11 +30,30 @@ Configuration read_config(const ringlet_config_t* given) {
   return read_config(given, Settings::from_environment());
 }
 
+// These hold only pointers, so making them allocates nothing and cannot fail.
+Configure configured(const ringlet_config_t* given) {
+  return [given] { return read_config(given); };
+}
+
+Configure configured(const ringlet_config_t* given, const Communicator& parent) {
+  return [given, &parent] { return read_config(given, parent.configuration.settings); };
+}
+
+ringlet_comm_t handle_for(const SharedCommunicator& made) {
+  try {
+    return new ringlet_comm{made};
+  } catch (...) {
+    made->errors.fail_here(current_error());
+    made->close();
+    throw Error(made->errors.error());
+  }
+}
+
 template <typename Maker>
 ringlet_result_t create(const char* function, ringlet_comm_t* comm, const char* name, Maker make) {
   return boundary(function, [&] {
     required(comm, name) = nullptr;
-    if (SharedCommunicator made = make()) *comm = new ringlet_comm{std::move(made)};
+    if (const SharedCommunicator made = make()) *comm = handle_for(made);
   });
 }
 
@@ -58,21 +77,19 @@ ringlet_result_t ringlet_id_create(const ringlet_config_t* config, ringlet_id_t*
 
 ringlet_result_t ringlet_comm_init(const ringlet_id_t* id, int rank, int size,
                                    const ringlet_config_t* config, ringlet_comm_t* comm) {
-  return create(__func__, comm, "comm", [&] {
-    return set_up_from_id(read_config(config), required(id, "id"), rank, size);
-  });
+  return create(__func__, comm, "comm",
+                [&] { return set_up_from_id(configured(config), required(id, "id"), rank, size); });
 }
 
 ringlet_result_t ringlet_comm_init_env(const ringlet_config_t* config, ringlet_comm_t* comm) {
   return create(__func__, comm, "comm",
-                [&] { return set_up_from_environment(read_config(config)); });
+                [&] { return set_up_from_environment(configured(config)); });
 }
 
 ringlet_result_t ringlet_comm_init_at(const char* root, int rank, int size,
                                       const ringlet_config_t* config, ringlet_comm_t* comm) {
-  return create(__func__, comm, "comm", [&] {
-    return set_up_at(read_config(config), &required(root, "root"), rank, size);
-  });
+  return create(__func__, comm, "comm",
+                [&] { return set_up_at(configured(config), &required(root, "root"), rank, size); });
 }
 
 ringlet_result_t ringlet_comm_init_store(const ringlet_store_t* store, int rank, int size,
@@ -82,7 +99,7 @@ ringlet_result_t ringlet_comm_init_store(const ringlet_store_t* store, int rank,
                                                        "RINGLET_STORE_INIT");
     if (known.set == nullptr) refuse("store->set is null");
     if (known.get == nullptr) refuse("store->get is null");
-    return set_up_from_store(read_config(config), known, rank, size);
+    return set_up_from_store(configured(config), known, rank, size);
   });
 }
 
@@ -97,7 +114,7 @@ ringlet_result_t ringlet_comm_split(ringlet_comm_t comm, int color, int key,
     if (color < RINGLET_NO_COLOR)
       refuse("color is {}, but must be 0 or more, or RINGLET_NO_COLOR", color);
     if (in_group()) fail(RINGLET_ERROR_INVALID_USAGE, "a split cannot be part of a group");
-    return split(parent, read_config(config, parent.configuration.settings), color, key);
+    return split(parent, configured(config, parent), color, key);
   });
 }
 
@@ -123,10 +140,9 @@ ringlet_result_t ringlet_comm_grow(ringlet_comm_t comm, const ringlet_id_t* id, 
     check_size(size, "size");
     if (size < parent.size)
       refuse("size is {}, but the communicator already has {} ranks", size, parent.size);
-    if (parent.rank == 0) read_id(required(id, "id"));
+    if (parent.rank == 0) check_id(required(id, "id"));
     if (in_group()) fail(RINGLET_ERROR_INVALID_USAGE, "growing cannot be part of a group");
-    return grow(parent, read_config(config, parent.configuration.settings),
-                parent.rank == 0 ? *id : ringlet_id_t{}, size);
+    return grow(parent, configured(config, parent), parent.rank == 0 ? *id : ringlet_id_t{}, size);
   });
 }
 

@@ -6,6 +6,7 @@ base_lib = static_library(
   'log.cpp',
   'mapping.cpp',
   'module.cpp',
+  'running_time.cpp',
   'settings.cpp',
   'signature.cpp',
   'text.cpp',

@@ -3,6 +3,9 @@
 #include <pthread.h>
 
 #include <csignal>
+#include <system_error>
+
+#include "base/error.hpp"
 
 namespace ringlet::core {
 namespace {
@@ -26,11 +29,15 @@ class SignalsBlocked {
 
 std::thread start_thread(const char* name, std::function<void()> body) {
   const SignalsBlocked inherited;
-  return std::thread([name, body = std::move(body)] {
-    own_thread = true;
-    pthread_setname_np(pthread_self(), name);
-    body();
-  });
+  try {
+    return std::thread([name, body = std::move(body)] {
+      own_thread = true;
+      pthread_setname_np(pthread_self(), name);
+      body();
+    });
+  } catch (const std::system_error& error) {
+    fail_system("start a thread", error.code().value());
+  }
 }
 
 bool on_own_thread() { return own_thread; }

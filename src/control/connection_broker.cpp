@@ -5,8 +5,8 @@
 namespace ringlet::core {
 
 void ConnectionBroker::request(int peer, Topic topic) {
-  if (peer < exchange_.roster.rank) return;
-  exchange_.reactor.post([=, this] { exchange_.reactor.spawn(dial(peer, topic)); });
+  if (peer < context_.roster.rank) return;
+  context_.tasks.post([=, this] { return dial(peer, topic); });
 }
 
 std::optional<Connection> ConnectionBroker::take(int peer, Topic topic, Reactor& reactor) {
@@ -29,15 +29,16 @@ Task<> ConnectionBroker::dial(int peer, Topic topic) {
   const std::string details = Writer().put(topic).bytes();
   std::string reason;
   try {
-    Connection connection = co_await exchange_.call(peer, exchange_.roster.shares_host(peer),
-                                                    Purpose::handshake, details, never);
+    Connection connection = co_await context_.call(peer, context_.roster.shares_host(peer),
+                                                   Purpose::handshake, details, never);
     park(std::move(connection), peer, topic);
     co_return;
   } catch (...) {
+    if (is_own_fault(current_error())) throw;
     reason = current_error().what();
   }
-  co_await exchange_.reactor.sleep(after(notice_seconds));
-  exchange_.errors.fail_unreachable(peer, reason);
+  co_await context_.reactor.sleep(after(notice_seconds));
+  context_.errors.fail_unreachable(peer, reason);
 }
 
 void ConnectionBroker::park(Connection connection, int peer, Topic topic) {

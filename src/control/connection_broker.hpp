@@ -5,7 +5,7 @@
 #include <deque>
 #include <map>
 
-#include "control/exchange.hpp"
+#include "control/context.hpp"
 
 namespace ringlet::core {
 
@@ -13,7 +13,7 @@ enum class Topic : std::int32_t { message_wires, collective_wires, registration 
 
 class ConnectionBroker {
  public:
-  explicit ConnectionBroker(Exchange& exchange) : exchange_(exchange) {}
+  explicit ConnectionBroker(ControlContext& context) : context_(context) {}
 
   // ---- From any thread ----
 
@@ -30,7 +30,7 @@ class ConnectionBroker {
   Task<> dial(int peer, Topic topic);
   void park(Connection connection, int peer, Topic topic);
 
-  Exchange& exchange_;
+  ControlContext& context_;
   std::mutex mutex_;
   std::map<std::pair<int, Topic>, std::deque<Connection>> parked_;
 };

@@ -1,73 +1,109 @@
 #include "control/control.hpp"
 
-#include "base/log.hpp"
-#include "base/thread.hpp"
+#include "base/running_time.hpp"
 #include "control/status_server.hpp"
-#include "net/acceptor.hpp"
 
 namespace ringlet::core {
 namespace {
 
 // For a caller to say what it wants.
 constexpr double greeting_seconds = 60;
+constexpr std::chrono::milliseconds join_tick(20);
 
 }  // namespace
 
 Control::Control(const Roster& roster, ErrorState& errors, const CallSequence& calls,
                  Presence presence, std::vector<const Transport*> transports,
                  const LinkTerms& terms, Deadline deadline)
-    : exchange_(roster, errors),
-      links_(exchange_, std::move(transports), terms),
-      inquiry_(exchange_, calls),
-      connections_(exchange_),
-      regroup_(exchange_, inquiry_),
-      presence_(std::move(presence)),
-      peer_timeout_(terms.settings->peer_timeout) {
-  if (exchange_.roster.size() > 1) {
-    exchange_.reactor.spawn(accept_all(presence_.tcp));
-    exchange_.reactor.spawn(accept_all(presence_.local));
-    exchange_.reactor.spawn(serve_status(exchange_, inquiry_, calls));
-    exchange_.reactor.finish(call_neighbours(deadline));
-  }
-  thread_ = start_thread("ringlet-control", [this] { serve(); });
-}
-
-Control::~Control() {
-  exchange_.reactor.stop();
-  thread_.join();
-  exchange_.reactor.cancel_all();
-}
-
-void Control::serve() {
+    : presence_(std::move(presence)),
+      calls_(calls),
+      context_(presence_.thread().reactor, roster, errors),
+      links_(context_, std::move(transports), terms),
+      inquiry_(context_, calls),
+      connections_(context_),
+      regroup_(context_, inquiry_) {
   try {
-    exchange_.reactor.run();
+    ControlThread& thread = presence_.thread();
+    errors.connect(
+        [&thread, this](const Notice& notice) { thread.mesh.spread(context_.key(), notice); },
+        [this] { context_.doorbell.ring(); });
+    {
+      const Reactor::Pause pause(thread.reactor);
+      thread.add(context_.key(), *this);
+    }
+    if (roster.size() > 1) join_mesh(deadline);
   } catch (...) {
-    exchange_.errors.fail_here(current_error());
+    try {
+      errors.fail_here(current_error());
+    } catch (const std::bad_alloc&) {
+      // The peers will find this rank gone.
+    }
+    leave();
+    throw;
   }
 }
 
-Task<> Control::accept_all(const Descriptor& listener) {
-  const Identity self{exchange_.roster.secret, exchange_.roster.rank};
-  const std::function<Task<>(Connection)> admit = [this](Connection caller) {
-    return dispatch(std::move(caller));
-  };
+Control::~Control() { leave(); }
+
+// Afterwards the control thread no longer touches this object.
+void Control::leave() {
+  {
+    const Reactor::Pause pause(context_.reactor);
+    context_.tasks.cancel();
+    presence_.thread().remove(context_.key());
+  }
+  context_.errors.connect(nullptr, nullptr);
+}
+
+void Control::join_mesh(Deadline deadline) {
+  auto outcome = std::make_shared<std::promise<bool>>();
+  std::future<bool> met_all = outcome->get_future();
+  context_.tasks.post([this, outcome] { return call_neighbours(outcome); });
+  const ErrorState& errors = context_.errors;
+  while (met_all.wait_for(join_tick) != std::future_status::ready) {
+    if (errors.failed() && errors.error().ranks() == std::vector{context_.roster.rank}) {
+      // Without the rank, which a split's caller knows by another number.
+      const Error bare(errors.error().code(), errors.error().what());
+      if (is_own_fault(bare)) throw Error(bare);
+    }
+    if (running_now() >= deadline || errors.failed() || errors.knows_of_death()) return;
+  }
+  met_all_neighbours_ = met_all.get();
+}
+
+Task<> Control::call_neighbours(std::shared_ptr<std::promise<bool>> outcome) {
+  const Roster& roster = context_.roster;
+  std::list<Task<bool>> joins;
+  for (int distance = 1; distance < roster.size(); distance *= 2)
+    joins.push_back(
+        presence_.thread().mesh.join(context_, (roster.rank + distance) % roster.size()));
+  bool met_all = true;
+  for (Task<bool>& join : joins) {
+    const bool met = co_await join;
+    met_all = met_all && met;
+  }
+  outcome->set_value(met_all);
+}
+
+void Control::admit(Caller caller) {
   try {
-    co_await accept_connections(exchange_.reactor, listener, self, admit);
+    context_.tasks.spawn(dispatch(std::move(caller.connection), caller.shortage));
   } catch (...) {
-    exchange_.errors.fail_here(current_error());
+    context_.errors.fail_here(current_error());
   }
 }
 
-Task<> Control::dispatch(Connection connection) {
+Task<> Control::dispatch(Connection connection, std::optional<Error> shortage) {
   const std::string bytes =
       co_await connection.receive(after(greeting_seconds), 2 * Connection::small_message);
   Reader request(bytes);
   const auto purpose = request.get<Purpose>();
-  const int peer = request.get_between(0, exchange_.roster.size() - 1);
+  const int peer = request.get_between(0, context_.roster.size() - 1);
+  // An inquiry gives its descriptor back at once.
+  if (shortage && purpose != Purpose::inquiry) context_.errors.fail_here(*shortage);
   if (purpose == Purpose::mesh) {
-    connection.send_now("");
-    co_await exchange_.join_mesh(std::move(connection), peer, peer_timeout_);
-  } else if (purpose == Purpose::link) {
+    presence_.thread().mesh.accept(std::move(connection), context_, peer, request);
+  } else if (purpose == Purpose::link && !shortage) {
     co_await links_.answer(std::move(connection), peer, request);
   } else if (purpose == Purpose::inquiry) {
     co_await inquiry_.answer(std::move(connection), request);
@@ -78,28 +114,6 @@ Task<> Control::dispatch(Connection connection) {
   }
 }
 
-Task<> Control::call_neighbours(Deadline deadline) {
-  const Roster& roster = exchange_.roster;
-  std::list<Task<>> calls;
-  for (int distance = 1; distance < roster.size(); distance *= 2) {
-    calls.push_back(call_neighbour((roster.rank + distance) % roster.size(), deadline));
-  }
-  for (Task<>& call : calls) co_await call;
-}
-
-Task<> Control::call_neighbour(int peer, Deadline deadline) {
-  const bool local = exchange_.roster.shares_host(peer);
-  const std::string nothing;
-  try {
-    Connection connection = co_await exchange_.call(peer, local, Purpose::mesh, nothing, deadline);
-    // Until it has answered, it might leave without a goodbye on this connection.
-    co_await connection.receive(deadline);
-    exchange_.reactor.spawn(exchange_.join_mesh(std::move(connection), peer, peer_timeout_));
-  } catch (const Error& error) {
-    // It may have had nothing to do, and left. A call that needs it will say so.
-    log(RINGLET_LOG_INFO, "rank {} has no control connection to rank {}: {}", exchange_.roster.rank,
-        peer, error.what());
-  }
-}
+Task<std::string> Control::describe_status() { return compose_status(context_, inquiry_, calls_); }
 
 }  // namespace ringlet::core

@@ -1,48 +1,57 @@
-// A rank's control plane: one thread that answers its peers, whether or not the rank is in a call.
+// A rank's control plane. On the process's control thread it answers the rank's peers, whether or
+// not the rank is in a call.
 #pragma once
 
-#include <thread>
+#include <future>
+#include <memory>
 
 #include "control/connection_broker.hpp"
+#include "control/control_thread.hpp"
 #include "control/inquiry.hpp"
 #include "control/link_broker.hpp"
+#include "control/presence.hpp"
 #include "control/regroup.hpp"
 
 namespace ringlet::core {
 
-class Control {
+class Control final : Resident {
  public:
-  // Returns once this rank's part of the mesh is up.
+  // Returns once this rank's part of the mesh is up, or at the deadline, which is in running time.
   Control(const Roster& roster, ErrorState& errors, const CallSequence& calls, Presence presence,
           std::vector<const Transport*> transports, const LinkTerms& terms, Deadline deadline);
   ~Control();
 
   LinkBroker& links() { return links_; }
   ConnectionBroker& connections() { return connections_; }
+  // False if some neighbour in the mesh had left, or could not be reached.
+  bool met_all_neighbours() const { return met_all_neighbours_; }
   // For the Watchdog.
   Inquiry& inquiry() { return inquiry_; }
   // It rings at a new link, a failure or a death, to wake whoever drives the communicator.
-  const Doorbell& doorbell() const { return exchange_.doorbell; }
+  const Doorbell& doorbell() const { return context_.doorbell; }
   // Blocks, and works after a failure too. `excluded` is sorted.
   Roster shrink(const std::vector<int>& excluded, const PeerInfo& info, Deadline deadline) {
     return regroup_.shrink(excluded, info, deadline);
   }
 
  private:
-  void serve();
-  Task<> accept_all(const Descriptor& listener);
-  Task<> dispatch(Connection connection);
-  Task<> call_neighbours(Deadline deadline);
-  Task<> call_neighbour(int peer, Deadline deadline);
+  ControlContext& context() override { return context_; }
+  void admit(Caller caller) override;
+  Task<std::string> describe_status() override;
 
-  Exchange exchange_;
+  void join_mesh(Deadline deadline);
+  Task<> call_neighbours(std::shared_ptr<std::promise<bool>> outcome);
+  Task<> dispatch(Connection connection, std::optional<Error> shortage);
+  void leave();
+
+  Presence presence_;
+  const CallSequence& calls_;
+  ControlContext context_;
   LinkBroker links_;
   Inquiry inquiry_;
   ConnectionBroker connections_;
   Regroup regroup_;
-  Presence presence_;
-  double peer_timeout_;
-  std::thread thread_;
+  bool met_all_neighbours_ = true;
 };
 
 }  // namespace ringlet::core

@@ -1,5 +1,7 @@
 #include "control/error_state.hpp"
 
+#include <algorithm>
+
 #include "base/log.hpp"
 #include "base/text.hpp"
 
@@ -33,6 +35,11 @@ void ErrorState::fail_if_any_died() {
   if (knows_of_death()) hear({Notice::Kind::failure, *death_});
 }
 
+bool ErrorState::is_lost(int rank) {
+  const std::lock_guard lock(mutex_);
+  return lost_.contains(rank);
+}
+
 void ErrorState::set_alarm(std::function<void()> alarm) {
   const std::lock_guard lock(mutex_);
   alarm_ = std::move(alarm);
@@ -44,8 +51,11 @@ void ErrorState::hear(const Notice& notice) {
   {
     const std::lock_guard lock(mutex_);
     std::optional<Error>& kept = is_failure ? error_ : death_;
-    if (kept) return;
+    const std::vector<int>& ranks = notice.error.ranks();
+    if (kept && (is_failure || std::ranges::includes(lost_, ranks))) return;
     if (spread_) spread_(notice);
+    if (!is_failure) lost_.insert(ranks.begin(), ranks.end());
+    if (kept) return;
     kept = notice.error;
     (is_failure ? failed_ : has_death_).store(true, std::memory_order_release);
     if (is_failure && alarm_) alarm_();

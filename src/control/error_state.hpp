@@ -1,4 +1,4 @@
-// A communicator's first error, which sticks, and the first death among its ranks. Any thread may
+// A communicator's first error, which sticks, and the deaths among its ranks. Any thread may
 // use it.
 #pragma once
 
@@ -6,6 +6,7 @@
 #include <functional>
 #include <mutex>
 #include <optional>
+#include <set>
 
 #include "control/notice.hpp"
 #include "control/roster.hpp"
@@ -35,6 +36,8 @@ class ErrorState {
   void note_death(const Error& death);
   bool knows_of_death() const { return has_death_.load(std::memory_order_acquire); }
   void fail_if_any_died();
+  // Whether any death that has been noted names that rank.
+  bool is_lost(int rank);
 
   // `alarm` is called at the failure, or at once after one, on any thread and under a lock.
   void set_alarm(std::function<void()> alarm);
@@ -43,7 +46,7 @@ class ErrorState {
 
   // Takes in another rank's notice.
   void hear(const Notice& notice);
-  // `spread` is given the failure and the death, each once, under a lock and before any other
+  // `spread` is given the failure, and each death that is news, under a lock and before any other
   // thread can see it. `wake` is called once they can.
   void connect(std::function<void(const Notice&)> spread, std::function<void()> wake);
 
@@ -54,9 +57,10 @@ class ErrorState {
   std::string name_;
   std::mutex mutex_;
   std::optional<Error> error_;
-  std::atomic<bool> failed_{false};  // releases error_
-  std::optional<Error> death_;
+  std::atomic<bool> failed_{false};     // releases error_
+  std::optional<Error> death_;          // the first
   std::atomic<bool> has_death_{false};  // releases death_
+  std::set<int> lost_;
   std::function<void(const Notice&)> spread_;
   std::function<void()> wake_;
   std::function<void()> alarm_;

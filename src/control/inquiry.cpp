@@ -19,8 +19,8 @@ bool proves_presence(const Signature& signature, int rank, int peer) {
   return signature.root == (outward ? peer : rank);
 }
 
-// A silent rank cannot be asked, and the hot path keeps no note of frames. But collective calls
-// complete in order, so those before `pending` show how far the peer came at least.
+// A silent rank cannot be asked how far it came. But collective calls complete in order, so it has
+// made any call before `pending` that could not have completed here without it.
 std::string last_known_call(const CallSequence& calls, std::uint32_t pending, int rank, int peer) {
   for (std::uint32_t call = pending - 1; const auto record = calls.find(call); --call) {
     if (proves_presence(record->signature, rank, peer))
@@ -41,36 +41,34 @@ Error disagreement(std::uint32_t call, int rank, std::string_view text, int othe
 }
 
 void Inquiry::compare(const Stall& stall) {
-  exchange_.reactor.post([this, stall] { exchange_.reactor.spawn(run_comparison(stall)); });
+  context_.tasks.post([this, stall] { return run_comparison(stall); });
 }
 
 void Inquiry::dispute(int peer, const Error& error) {
-  exchange_.reactor.post([=, this] { exchange_.reactor.spawn(run_dispute(peer, error)); });
+  context_.tasks.post([=, this] { return run_dispute(peer, error); });
 }
 
 void Inquiry::time_out(const Stall& stall, double seconds) {
-  exchange_.reactor.post([=, this] { exchange_.reactor.spawn(run_timeout(stall, seconds)); });
+  context_.tasks.post([=, this] { return run_timeout(stall, seconds); });
 }
 
 void Inquiry::lose(const Stall& stall) {
-  exchange_.reactor.post(
-      [this, stall] { exchange_.reactor.spawn(run_loss(stall, [] { return true; })); });
+  context_.tasks.post([this, stall] { return run_loss(stall, [] { return true; }); });
 }
 
 void Inquiry::lose_if_gone(const Stall& stall, std::function<bool()> still_needed) {
-  exchange_.reactor.post([this, stall, needed = std::move(still_needed)] {
-    exchange_.reactor.spawn(run_check(stall, needed));
-  });
+  context_.tasks.post(
+      [this, stall, needed = std::move(still_needed)] { return run_check(stall, needed); });
 }
 
 void Inquiry::repeat(double seconds, std::function<void()> check) {
-  exchange_.reactor.post([=, this] { exchange_.reactor.spawn(run_repeated(seconds, check)); });
+  context_.tasks.post([=, this] { return run_repeated(seconds, check); });
 }
 
 Task<> Inquiry::run_repeated(double seconds, std::function<void()> check) {
-  while (!exchange_.errors.failed()) {
+  while (!context_.errors.failed()) {
     check();
-    co_await exchange_.reactor.sleep(after(seconds));
+    co_await context_.reactor.sleep(after(seconds));
   }
 }
 
@@ -86,23 +84,23 @@ Task<> Inquiry::answer(Connection connection, Reader request) {
       .put_text(asked.text)
       .put_list(calls_.recent());
   // After `awaited`, which a failure clears.
-  reply.put<std::uint8_t>(exchange_.errors.failed() ? 1 : 0);
+  reply.put<std::uint8_t>(context_.errors.failed() ? 1 : 0);
   co_await connection.send(reply.bytes(), after(answer_seconds));
 }
 
 Task<Inquiry::Status> Inquiry::ask(int peer, std::uint32_t call) {
   const Deadline deadline = after(answer_seconds);
   const std::string details = Writer().put(call).bytes();
-  const bool local = exchange_.roster.shares_host(peer);
+  const bool local = context_.roster.shares_host(peer);
   Status status;
   try {
     Connection connection =
-        co_await exchange_.call(peer, local, Purpose::inquiry, details, deadline);
+        co_await context_.call(peer, local, Purpose::inquiry, details, deadline);
     const std::string bytes = co_await connection.receive(deadline);
     Reader reply(bytes);
     status.latest = reply.get<std::uint32_t>();
     status.latest_text = reply.get_text();
-    status.awaited = reply.get_between(CallSequence::nobody, exchange_.roster.size() - 1);
+    status.awaited = reply.get_between(CallSequence::nobody, context_.roster.size() - 1);
     status.activity = reply.get_text();
     status.asked_text = reply.get_text();
     status.recent = reply.get_list<Signature>();
@@ -110,17 +108,17 @@ Task<Inquiry::Status> Inquiry::ask(int peer, std::uint32_t call) {
   } catch (...) {
     const Error error = current_error();
     status.silence = error.what();
-    status.gone = error.code() != RINGLET_ERROR_SYSTEM && Clock::now() < deadline;
+    if (is_own_fault(error)) status.own_fault = error;
+    status.gone = !status.own_fault && (Clock::now() < deadline || context_.errors.is_lost(peer));
   }
   co_return status;
 }
 
-// For an answer that goes into an error. A peer that has failed first, and may have left since, no
-// longer shows what it waited for. Its notice knows more, so that gets the time to arrive and
-// stick.
+// Asks a peer whose answer will go into an error. One that has failed or left no longer shows what
+// it waited for, and its own notice says more. So this waits for that notice to arrive and stick.
 Task<Inquiry::Status> Inquiry::ask_witness(int peer, std::uint32_t call) {
   Status status = co_await ask(peer, call);
-  if (status.gone || status.failed) co_await exchange_.reactor.sleep(after(notice_seconds));
+  if (status.gone || status.failed) co_await context_.reactor.sleep(after(notice_seconds));
   co_return status;
 }
 
@@ -133,7 +131,7 @@ Task<> Inquiry::check_agreement(int peer, std::vector<Signature> theirs) {
   // Only the peer knows its label.
   const Status status = co_await ask_witness(peer, differs->call);
   const std::string text = status.asked_text.empty() ? describe(*differs, "") : status.asked_text;
-  exchange_.errors.fail(disagreement(differs->call, exchange_.roster.rank, own, peer, text));
+  context_.errors.fail(disagreement(differs->call, context_.roster.rank, own, peer, text));
 }
 
 Task<> Inquiry::run_comparison(Stall stall) {
@@ -144,7 +142,7 @@ Task<> Inquiry::run_comparison(Stall stall) {
 Task<> Inquiry::run_dispute(int peer, Error error) {
   const Status status = co_await ask_witness(peer, 0);
   co_await check_agreement(peer, status.recent);
-  exchange_.errors.fail(error);
+  context_.errors.fail(error);
 }
 
 Task<bool> Inquiry::is_gone(int peer) {
@@ -153,7 +151,7 @@ Task<bool> Inquiry::is_gone(int peer) {
 }
 
 Task<std::string> Inquiry::find_culprit(Stall stall, std::vector<int>& at_fault) {
-  const Roster& roster = exchange_.roster;
+  const Roster& roster = context_.roster;
   if (stall.peer == CallSequence::nobody) co_return "no rank sent a matching message";
   at_fault.assign(1, roster.rank);
   if (stall.peer == roster.rank) co_return "this rank itself made no matching call";
@@ -163,12 +161,13 @@ Task<std::string> Inquiry::find_culprit(Stall stall, std::vector<int>& at_fault)
     co_await check_agreement(peer, status.recent);
     at_fault.assign(1, peer);
     const std::string who = roster.describe(peer);
-    if (!status.silence.empty()) {
+    if (status.own_fault) throw Error(*status.own_fault);
+    if (status.silence) {
       const std::string undone =
           stall.call == 0 ? "" : fmt::format("; it has not done its part of call #{}", stall.call);
       const std::string known = last_known_call(
           calls_, stall.call == 0 ? calls_.latest() : stall.call, roster.rank, peer);
-      co_return fmt::format("{} is stopped, gone or cut off ({}){}{}", who, status.silence, undone,
+      co_return fmt::format("{} is stopped, gone or cut off ({}){}{}", who, *status.silence, undone,
                             known);
     }
     const std::string last = status.latest == 0
@@ -195,10 +194,10 @@ Task<std::string> Inquiry::find_culprit(Stall stall, std::vector<int>& at_fault)
 Task<> Inquiry::run_timeout(Stall stall, double seconds) {
   std::vector<int> at_fault;
   const std::string culprit = co_await find_culprit(stall, at_fault);
-  exchange_.errors.fail(Error(RINGLET_ERROR_TIMEOUT,
-                              fmt::format("{} timed out on rank {} after {:g} s: {}", stall.what,
-                                          exchange_.roster.rank, seconds, culprit),
-                              at_fault));
+  context_.errors.fail(Error(RINGLET_ERROR_TIMEOUT,
+                             fmt::format("{} timed out on rank {} after {:g} s: {}", stall.what,
+                                         context_.roster.rank, seconds, culprit),
+                             at_fault));
 }
 
 Task<> Inquiry::run_check(Stall stall, std::function<bool()> still_needed) {
@@ -209,11 +208,11 @@ Task<> Inquiry::run_check(Stall stall, std::function<bool()> still_needed) {
 }
 
 Task<> Inquiry::run_loss(Stall stall, std::function<bool()> still_needed) {
-  co_await exchange_.reactor.sleep(after(notice_seconds));
+  co_await context_.reactor.sleep(after(notice_seconds));
   if (!still_needed()) co_return;
-  exchange_.errors.fail_if_any_died();
-  const Roster& roster = exchange_.roster;
-  exchange_.errors.fail(
+  context_.errors.fail_if_any_died();
+  const Roster& roster = context_.roster;
+  context_.errors.fail(
       Error(RINGLET_ERROR_PEER,
             fmt::format(
                 "{} cannot complete on rank {}: {} has died, exited or destroyed its communicator",

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "control/call_sequence.hpp"
-#include "control/exchange.hpp"
+#include "control/context.hpp"
 
 namespace ringlet::core {
 
@@ -15,7 +15,7 @@ struct Stall {
 
 class Inquiry {
  public:
-  Inquiry(Exchange& exchange, const CallSequence& calls) : exchange_(exchange), calls_(calls) {}
+  Inquiry(ControlContext& context, const CallSequence& calls) : context_(context), calls_(calls) {}
 
   // ---- From any thread. Each returns at once. ----
 
@@ -37,8 +37,9 @@ class Inquiry {
   // ---- On the reactor's thread ----
 
   struct Status {
-    std::string silence;  // why there is no answer, if there is none
-    bool gone = false;    // it was refused or cut short, not left waiting
+    std::optional<std::string> silence;  // why there is no answer
+    bool gone = false;  // the call was refused or cut short, or the peer is known to be lost
+    std::optional<Error> own_fault;  // what kept this rank from asking
     bool failed = false;
     std::uint32_t latest = 0;
     std::string latest_text;
@@ -63,7 +64,7 @@ class Inquiry {
   Task<std::string> find_culprit(Stall stall, std::vector<int>& at_fault);
   Task<> check_agreement(int peer, std::vector<Signature> theirs);
 
-  Exchange& exchange_;
+  ControlContext& context_;
   const CallSequence& calls_;
 };
 

@@ -99,7 +99,8 @@ std::optional<HostAndPort> read_root(const Settings& settings, const Dialect& di
 }
 
 Meeting meeting_by_name(const Settings& settings) {
-  return {.secret = Secret().derive(settings.secret), .root_may_be_late = true};
+  return {
+      .secret = Secret().derive(settings.secret), .root_may_be_late = true, .root_is_rank_0 = true};
 }
 
 }  // namespace

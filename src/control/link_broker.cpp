@@ -1,19 +1,24 @@
 #include "control/link_broker.hpp"
 
+#include <algorithm>
+
 #include "base/log.hpp"
 #include "base/text.hpp"
 
 namespace ringlet::core {
 namespace {
 
+// The answers to a request for a link.
 constexpr std::string_view go_ahead = "go";
+constexpr std::string_view crossed = "crossed";
+constexpr std::string_view already_made = "made";
 constexpr double retry_seconds = 0.02;
 
 }  // namespace
 
-LinkBroker::LinkBroker(Exchange& exchange, std::vector<const Transport*> transports,
+LinkBroker::LinkBroker(ControlContext& context, std::vector<const Transport*> transports,
                        const LinkTerms& terms)
-    : exchange_(exchange), transports_(std::move(transports)), terms_(terms) {}
+    : context_(context), transports_(std::move(transports)), terms_(terms) {}
 
 // A host's ranks take its NICs in turn, and so do a rank's channels.
 LinkTerms LinkBroker::terms_for(LinkKey key, bool dialed) const {
@@ -24,7 +29,7 @@ LinkTerms LinkBroker::terms_for(LinkKey key, bool dialed) const {
 }
 
 void LinkBroker::request(LinkKey key) {
-  exchange_.reactor.post([this, key] { exchange_.reactor.spawn(obtain(key)); });
+  context_.tasks.post([this, key] { return obtain(key); });
 }
 
 std::vector<std::pair<LinkKey, std::unique_ptr<Link>>> LinkBroker::take_news() {
@@ -46,47 +51,67 @@ const char* LinkBroker::transport_to(int peer, std::optional<int> channel) const
   return exists ? found->second : "";
 }
 
+bool LinkBroker::can_use(const Transport& transport, int peer) const {
+  const Roster& roster = context_.roster;
+  return (!transport.local || roster.shares_host(peer)) && roster.peers[peer].offer.has(transport);
+}
+
 // Nothing here has a deadline of its own. The call that waits for the link has one.
 Task<> LinkBroker::obtain(LinkKey key) {
   State& state = states_[key];
-  while (!state.made && !exchange_.errors.failed()) {
-    std::string reasons;
+  while (!state.made && !context_.errors.failed()) {
+    DialResult result{Outcome::crossed, std::nullopt};
     if (state.answering == 0) {
       state.dialing = true;
-      reasons = co_await dial(key);
+      result = co_await dial(key);
       state.dialing = false;
     }
-    co_await exchange_.reactor.sleep(after(reasons.empty() ? retry_seconds : notice_seconds));
+    if (result.outcome == Outcome::made) co_return;
+    if (result.failure && is_own_fault(*result.failure) && state.answering == 0 && !state.made)
+      throw Error(*state.own_fault);
+    co_await context_.reactor.sleep(after(result.failure ? notice_seconds : retry_seconds));
     // The peer may have made the link from its end, used it and left.
-    if (reasons.empty() || state.made || state.answering > 0) continue;
-    exchange_.errors.fail_unreachable(key.peer, reasons);
+    if (!result.failure || state.made || state.answering > 0) continue;
+    if (result.outcome == Outcome::one_sided && state.own_fault) throw Error(*state.own_fault);
+    if (!is_own_fault(*result.failure))
+      context_.errors.fail_unreachable(key.peer, result.failure->what());
   }
 }
 
-Task<std::string> LinkBroker::dial(LinkKey key) {
+Task<LinkBroker::DialResult> LinkBroker::dial(LinkKey key) {
   const LinkTerms terms = terms_for(key, true);
   std::vector<std::string> reasons;
+  ringlet_result_t code = RINGLET_ERROR_PEER;
   for (const Transport* transport : transports_) {
-    if (transport->local && !exchange_.roster.shares_host(key.peer)) continue;
-    if (!exchange_.roster.peers[key.peer].offer.has(*transport)) continue;
+    if (!can_use(*transport, key.peer)) continue;
     try {
       const std::string details = Writer().put(key.channel).put_text(transport->name).bytes();
       Connection connection =
-          co_await exchange_.call(key.peer, transport->local, Purpose::link, details, never);
+          co_await context_.call(key.peer, transport->local, Purpose::link, details, never);
       const std::string reply = co_await connection.receive(never);
-      if (reply != go_ahead) co_return "";
-      auto link = co_await open_link(exchange_.reactor, *transport, std::move(connection), terms);
+      if (reply == crossed) co_return DialResult{Outcome::crossed, std::nullopt};
+      if (reply != go_ahead) {
+        const Error failure(RINGLET_ERROR_PEER, "it has a link that this rank lacks");
+        co_return DialResult{Outcome::one_sided, failure};
+      }
+      auto link = co_await open_link(context_.reactor, *transport, std::move(connection), terms);
       if (!reasons.empty()) {
         log(RINGLET_LOG_WARNING, "rank {} falls back to {} for rank {}, after {}",
-            exchange_.roster.rank, transport->name, key.peer, join(reasons, "; "));
+            context_.roster.rank, transport->name, key.peer, join(reasons, "; "));
       }
       deliver(key, *transport, std::move(link));
-      co_return "";
+      co_return DialResult{Outcome::made, std::nullopt};
     } catch (...) {
-      reasons.push_back(fmt::format("{}: {}", transport->name, current_error().what()));
+      const Error error = current_error();
+      code = error.code();
+      reasons.push_back(fmt::format("{}: {}", transport->name, error.what()));
+      if (is_own_fault(error)) note_own_fault(key, error.reworded(reasons.back()));
     }
   }
-  co_return join(reasons, "; ");
+  if (reasons.empty()) reasons.emplace_back("no transport reaches it");
+  // The last transport's error says whose fault it is.
+  const Error failure(code, join(reasons, "; "));
+  co_return DialResult{Outcome::failed, failure};
 }
 
 Task<> LinkBroker::answer(Connection connection, int peer, Reader request) {
@@ -96,40 +121,53 @@ Task<> LinkBroker::answer(Connection connection, int peer, Reader request) {
                                       [&](const Transport* known) { return known->name == name; });
   Reader::require(transport != transports_.end());
   State& state = states_[key];
-  if (state.made || (state.dialing && exchange_.roster.rank < peer)) {
-    co_await connection.send("crossed", never);
+  if (state.made || (state.dialing && context_.roster.rank < peer)) {
+    const std::string_view refusal = state.made ? already_made : crossed;
+    co_await connection.send(refusal, never);
     co_return;
   }
   const LinkTerms terms = terms_for(key, false);
   ++state.answering;
   try {
     co_await connection.send(go_ahead, never);
-    auto link = co_await open_link(exchange_.reactor, **transport, std::move(connection), terms);
+    auto link = co_await open_link(context_.reactor, **transport, std::move(connection), terms);
     deliver(key, **transport, std::move(link));
   } catch (...) {
     const Error error = current_error();
+    if (is_own_fault(error)) {
+      note_own_fault(key, error.reworded(fmt::format("{}: {}", name, error.what())));
+      // The peer goes on to the next transport, if there is one.
+      if (std::none_of(transport + 1, transports_.end(),
+                       [&](const Transport* next) { return can_use(*next, peer); }))
+        context_.errors.fail_here(*state.own_fault);
+    }
     log(error.code() == RINGLET_ERROR_PEER ? RINGLET_LOG_INFO : RINGLET_LOG_WARNING,
-        "rank {} could not accept a link from rank {} over {}: {}", exchange_.roster.rank, peer,
+        "rank {} could not accept a link from rank {} over {}: {}", context_.roster.rank, peer,
         name, error.what());
   }
   --state.answering;
 }
 
+void LinkBroker::note_own_fault(LinkKey key, const Error& error) {
+  states_[key].own_fault =
+      error.reworded(fmt::format("no link to rank {}: {}", key.peer, error.what()));
+}
+
 void LinkBroker::deliver(LinkKey key, const Transport& transport, std::unique_ptr<Link> link) {
-  states_[key].made = true;
   const std::string route = link->route();
   log(RINGLET_LOG_INFO, "rank {} is linked to rank {} over {}{}, on channel {}",
-      exchange_.roster.rank, key.peer, transport.name, route.empty() ? "" : " (" + route + ")",
+      context_.roster.rank, key.peer, transport.name, route.empty() ? "" : " (" + route + ")",
       key.channel);
   const std::lock_guard lock(mutex_);
   transport_names_[key] = transport.name;
   if (key.channel >= channel_count) {
     for_proxy_[key] = std::move(link);
-    return;
+  } else {
+    news_.emplace_back(key, std::move(link));
+    has_news_ = true;
+    context_.doorbell.ring();
   }
-  news_.emplace_back(key, std::move(link));
-  has_news_ = true;
-  exchange_.doorbell.ring();
+  states_.at(key).made = true;
 }
 
 }  // namespace ringlet::core

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "base/step.hpp"
-#include "control/exchange.hpp"
+#include "control/context.hpp"
 #include "transports/transport.hpp"
 
 namespace ringlet::core {
@@ -26,7 +26,8 @@ struct LinkKey {
 
 class LinkBroker {
  public:
-  LinkBroker(Exchange& exchange, std::vector<const Transport*> transports, const LinkTerms& terms);
+  LinkBroker(ControlContext& context, std::vector<const Transport*> transports,
+             const LinkTerms& terms);
 
   // ---- From any thread ----
 
@@ -34,7 +35,7 @@ class LinkBroker {
   void request(LinkKey key);
   bool has_news() const { return has_news_.load(std::memory_order_relaxed); }
   std::vector<std::pair<LinkKey, std::unique_ptr<Link>>> take_news();
-  // The proxy's links are no news: it polls for them. Null until it is made.
+  // The proxy polls for its links, so they ring no doorbell. Null until it is made.
   std::unique_ptr<Link> take_for_proxy(LinkKey key);
   // Of that channel, or else of the host's first. "" while there is no link.
   const char* transport_to(int peer, std::optional<int> channel = std::nullopt) const;
@@ -48,15 +49,27 @@ class LinkBroker {
     bool made = false;
     bool dialing = false;
     int answering = 0;
+    std::optional<Error> own_fault;  // the last that kept this rank from making the link
+  };
+  enum class Outcome {
+    made,
+    crossed,    // the peer is dialing too, and its attempt goes ahead
+    one_sided,  // the peer has the link already
+    failed,     // over every transport
+  };
+  struct DialResult {
+    Outcome outcome;
+    std::optional<Error> failure;  // if it is one-sided or has failed
   };
 
   LinkTerms terms_for(LinkKey key, bool dialed) const;
   Task<> obtain(LinkKey key);
-  // Gives the reasons if every transport failed.
-  Task<std::string> dial(LinkKey key);
+  Task<DialResult> dial(LinkKey key);
+  bool can_use(const Transport& transport, int peer) const;
+  void note_own_fault(LinkKey key, const Error& error);
   void deliver(LinkKey key, const Transport& transport, std::unique_ptr<Link> link);
 
-  Exchange& exchange_;
+  ControlContext& context_;
   std::vector<const Transport*> transports_;
   LinkTerms terms_;
   std::map<LinkKey, State> states_;

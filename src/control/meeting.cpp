@@ -35,12 +35,17 @@ ringlet_id_t make_id(const Meeting& meeting) {
   return std::bit_cast<ringlet_id_t>(id);
 }
 
-Meeting read_id(const ringlet_id_t& bytes) {
+void check_id(const ringlet_id_t& bytes) {
   const auto id = std::bit_cast<Id>(bytes);
   if (id.magic != Id::expected_magic || id.address_count > id.addresses.size()) {
     refuse("id was not made by ringlet_id_create, or was damaged: all {} bytes must be copied",
            RINGLET_ID_BYTES);
   }
+}
+
+Meeting read_id(const ringlet_id_t& bytes) {
+  check_id(bytes);
+  const auto id = std::bit_cast<Id>(bytes);
   const Endpoint root{{id.addresses.begin(), id.addresses.begin() + id.address_count}, id.port};
   return {as_seen(root, id.host == host_identity()), id.secret};
 }

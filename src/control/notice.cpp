@@ -5,26 +5,22 @@
 namespace ringlet::core {
 namespace {
 
-// All that is ever spread must fit a socket's buffer.
 constexpr std::size_t longest_message = 3000;
-constexpr std::size_t most_ranks = 256;
 
 }  // namespace
 
 std::string Notice::encode() const {
-  std::vector<int> ranks = error.ranks();
-  ranks.resize(std::min(ranks.size(), most_ranks));
   return Writer()
       .put(kind)
       .put<std::int32_t>(error.code())
       .put_text(std::string_view(error.what()).substr(0, longest_message))
-      .put_list(ranks)
+      .put_list(error.ranks())
       .bytes();
 }
 
 Notice Notice::decode(std::string_view bytes, int ranks) {
   Reader reader(bytes);
-  const auto kind = static_cast<Kind>(reader.get_between(0, static_cast<int>(Kind::goodbye)));
+  const auto kind = static_cast<Kind>(reader.get_between(0, static_cast<int>(Kind::death)));
   const auto code = static_cast<ringlet_result_t>(reader.get_between(1, RINGLET_ERROR_INTERNAL));
   const std::string message = reader.get_text();
   const std::vector<int> at_fault = reader.get_list<int>();

@@ -15,7 +15,7 @@ inline constexpr double notice_seconds = 0.2;
 struct Notice {
   // A failure fails every call. A death fails only those that wait: the rank may have done its part
   // and left by _exit, which says no goodbye.
-  enum class Kind : std::int32_t { failure, death, goodbye };
+  enum class Kind : std::int32_t { failure, death };
 
   Kind kind;
   Error error;

@@ -11,16 +11,17 @@ namespace ringlet::core {
 
 class Regroup {
  public:
-  Regroup(Exchange& exchange, Inquiry& inquiry) : exchange_(exchange), inquiry_(inquiry) {}
+  Regroup(ControlContext& context, Inquiry& inquiry) : context_(context), inquiry_(inquiry) {}
 
-  // From any thread but the reactor's. Blocks. `excluded` is sorted.
+  // From any thread but the reactor's. Blocks. `excluded` is sorted, and the deadline is in running
+  // time.
   Roster shrink(const std::vector<int>& excluded, const PeerInfo& info, Deadline deadline);
 
   // On the reactor's thread.
   Task<> answer(Connection connection, int leader, Reader request);
 
  private:
-  struct Bid {
+  struct Attempt {
     std::vector<int> excluded;
     std::vector<int> members;
     PeerInfo info;
@@ -31,19 +32,22 @@ class Regroup {
 
     void fail(const Error& error);
   };
-  struct Canvass;
+  struct Replies;
 
-  Task<> lead(std::shared_ptr<Bid> bid);
-  Task<> canvass(const Bid& bid, int member, Canvass& state);
-  Task<> follow(std::shared_ptr<Bid> bid);
-  void conclude(Bid& bid, std::string_view verdict) const;
-  Error difference(const Bid& bid, int other, const std::vector<int>& theirs) const;
+  Task<> take_part(std::shared_ptr<Attempt> attempt);
+  Task<> watch_for_losses(const Attempt& attempt, Replies& state);
+  Task<> lead(std::shared_ptr<Attempt> attempt);
+  Task<> call_member(const Attempt& attempt, int member, Replies& state);
+  Task<> follow(std::shared_ptr<Attempt> attempt);
+  void conclude(Attempt& attempt, std::string_view verdict) const;
+  Error difference(const Attempt& attempt, int other, const std::vector<int>& theirs) const;
   Error loss(int member, std::string_view reason) const;
+  Error loss(int member, const Error& error) const;
 
-  Exchange& exchange_;
+  ControlContext& context_;
   Inquiry& inquiry_;
   std::mutex one_at_a_time_;
-  std::shared_ptr<Bid> bid_;
+  std::shared_ptr<Attempt> attempt_;
 };
 
 }  // namespace ringlet::core

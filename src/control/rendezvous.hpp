@@ -1,15 +1,24 @@
 // Set-up: every rank sends its peer info to a root, which answers with all the peer infos, or with
 // the reason why there will be no communicator. In a second round they say who shares their host.
 // The root serves one communicator and plays no part afterwards.
+//
+// Each of the root's messages is an encoded failure notice, or an empty text and then a body.
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
 #include <thread>
 
 #include "control/meeting.hpp"
 #include "control/roster.hpp"
 
 namespace ringlet::core {
+
+// An enrolled rank that cannot go on sends this, and then a failure notice for all the others.
+inline constexpr std::int32_t withdrawal = -1;
+// After a fault, how long the root waits for the other ranks, so that they hear of it too.
+inline constexpr double root_linger_seconds = 0.75;
 
 // Serves on a thread of its own until it has answered.
 class RendezvousRoot {
@@ -25,7 +34,18 @@ class RendezvousRoot {
   std::thread thread_;
 };
 
-Roster join_rendezvous(const Meeting& meeting, int rank, int size, const PeerInfo& info,
-                       Deadline deadline);
+struct Applicant {
+  int rank;
+  int size;
+  Deadline deadline;  // in running time
+  // If set, it is asked until the roster comes. An error that it gives fails all ranks' set-up.
+  std::function<std::optional<Error>()> reason_to_withdraw = nullptr;
+  bool enrolled = false;  // the root knows of it, and so will notice if it fails
+};
+
+Roster join_rendezvous(const Meeting& meeting, Applicant& applicant, const PeerInfo& info);
+
+// For an error of this process, where there is no roster yet to describe the rank.
+Error blame_in_set_up(int rank, const Error& error);
 
 }  // namespace ringlet::core

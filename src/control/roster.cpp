@@ -1,12 +1,10 @@
 #include "control/roster.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
+#include <bit>
 #include <map>
 
 #include "base/text.hpp"
-#include "net/interfaces.hpp"
 #include "net/wire.hpp"
 
 namespace ringlet::core {
@@ -16,6 +14,7 @@ std::string PeerInfo::encode() const {
   writer.put_text(host_name).put(pid).put(placement);
   writer.put_list(endpoint.addresses).put(endpoint.port).put_text(local_name).put_text(settings);
   writer.put(offer.working).put_text(offer.excuses);
+  writer.put(key).put(std::bit_cast<std::uint64_t>(peer_timeout));
   return writer.bytes();
 }
 
@@ -31,31 +30,19 @@ PeerInfo PeerInfo::decode(std::string_view bytes) {
   info.settings = reader.get_text();
   info.offer.working = reader.get<std::uint8_t>();
   info.offer.excuses = reader.get_text();
+  info.key = reader.get<std::uint64_t>();
+  info.peer_timeout = std::bit_cast<double>(reader.get<std::uint64_t>());
   return info;
 }
 
 std::string PeerInfo::whereabouts() const { return fmt::format("host {}, pid {}", host_name, pid); }
 
-Presence Presence::alone(const Settings& settings) {
-  Presence presence;
-  presence.info.host_name = host_name();
-  presence.info.pid = getpid();
-  presence.info.settings = settings.shared_part();
-  return presence;
-}
-
-Presence Presence::listening(const Settings& settings) {
-  Presence presence = alone(settings);
-  PeerInfo& info = presence.info;
-  info.placement = probe_placement();
-  info.offer = Offer::of(settings);
-  info.endpoint.addresses = local_addresses(settings);
-  presence.tcp = listen_tcp(info.endpoint.addresses, 0);
-  info.endpoint.port = port_of(presence.tcp);
-  const auto unique = std::bit_cast<std::array<std::uint64_t, 4>>(Secret::random());
-  info.local_name = fmt::format("ringlet-{}-{:016x}", info.pid, unique[0]);
-  presence.local = listen_local(info.local_name);
-  return presence;
+std::vector<int> Roster::ranks_on_host_of(int member) const {
+  std::vector<int> ranks;
+  for (int other = 0; other < size(); ++other) {
+    if (peers[other].placement.host == peers[member].placement.host) ranks.push_back(other);
+  }
+  return ranks;
 }
 
 int Roster::ranks_in_this_process() const {

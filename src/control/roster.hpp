@@ -15,26 +15,17 @@ struct PeerInfo {
   std::int32_t pid = 0;
   Placement placement;
   Endpoint endpoint;
-  std::string local_name;  // of its Unix socket
+  std::string local_name;  // of its process's Unix socket
   std::string settings;    // those that all ranks must share
   Offer offer;
+  std::uint64_t key = 0;  // tells it from other ranks that share its process's sockets
+  double peer_timeout = 0;
 
   std::string encode() const;
   static PeerInfo decode(std::string_view bytes);
 
   // Such as "host a, pid 41".
   std::string whereabouts() const;
-};
-
-// A rank's peer info, and the sockets that it names. They listen before the peer info is sent, so a
-// peer that has it can connect at once.
-struct Presence {
-  PeerInfo info;
-  Descriptor tcp;
-  Descriptor local;
-
-  static Presence alone(const Settings& settings);
-  static Presence listening(const Settings& settings);
 };
 
 inline constexpr std::size_t largest_roster = std::size_t{RINGLET_MAX_RANKS} * 4096;  // bytes
@@ -51,6 +42,7 @@ struct Roster {
   bool shares_process(int peer) const {
     return shares_host(peer) && peers[peer].pid == peers[rank].pid;
   }
+  std::vector<int> ranks_on_host_of(int member) const;
   int ranks_in_this_process() const;
   // Such as "rank 3 (host a, pid 41)".
   std::string describe(int member) const;

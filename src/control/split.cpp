@@ -10,7 +10,7 @@ std::string split_entry(int color, int key, const PeerInfo& info) {
   return Writer().put(color).put(key).put(Secret::random()).put_text(info.encode()).bytes();
 }
 
-Roster roster_of_color(const Roster& parent, const std::vector<std::string>& entries, int color) {
+SplitPart part_of_color(const Roster& parent, const std::vector<std::string>& entries, int color) {
   std::map<std::pair<int, int>, Reader> members;  // by key, then rank in the parent
   for (int rank = 0; rank < parent.size(); ++rank) {
     Reader reader(entries[rank]);
@@ -18,14 +18,16 @@ Roster roster_of_color(const Roster& parent, const std::vector<std::string>& ent
     const int key = reader.get<int>();
     members.emplace(std::pair(key, rank), reader);
   }
-  Roster roster;
+  SplitPart part;
+  Roster& roster = part.roster;
   for (auto& [place, reader] : members) {
     const std::string salt = Writer().put(reader.get<Secret>()).bytes();
     if (roster.peers.empty()) roster.secret = parent.secret.derive(salt);
     if (place.second == parent.rank) roster.rank = roster.size();
     roster.peers.push_back(PeerInfo::decode(reader.get_text()));
+    part.parent_ranks.push_back(place.second);
   }
-  return roster;
+  return part;
 }
 
 }  // namespace ringlet::core

@@ -7,7 +7,12 @@ namespace ringlet::core {
 
 std::string split_entry(int color, int key, const PeerInfo& info);
 
+struct SplitPart {
+  Roster roster;
+  std::vector<int> parent_ranks;  // of its members
+};
+
 // `entries` is by rank in the parent, and this rank's has that color.
-Roster roster_of_color(const Roster& parent, const std::vector<std::string>& entries, int color);
+SplitPart part_of_color(const Roster& parent, const std::vector<std::string>& entries, int color);
 
 }  // namespace ringlet::core

@@ -2,13 +2,30 @@
 // bounded number of descriptors, and only for a while.
 #pragma once
 
+#include <functional>
+#include <optional>
+
 #include "net/connection.hpp"
 
 namespace ringlet::core {
 
-// Spawns `admit` for each caller that has proved itself. Ends only by throwing. `other_protocol`,
-// if given, is told when a caller is turned away for its version, which anyone can claim.
-Task<> accept_connections(Reactor& reactor, const Descriptor& listener, Identity identity,
-                          std::function<Task<>(Connection)> admit, bool* other_protocol = nullptr);
+struct Caller {
+  Connection connection;
+  std::uint64_t key;  // of the identity that it asked for
+  // Set if the process is out of descriptors. One is kept in reserve, to learn whom that concerns.
+  std::optional<Error> shortage;
+};
+
+struct Admission {
+  FindIdentity find_identity;
+  std::function<void(Caller)> admit;
+  // If set, it is told when no caller could be accepted for a second.
+  std::function<void(const Error&)> on_fault = nullptr;
+  // If set, it is told of a caller with another protocol version, which anyone can claim.
+  std::function<void()> on_other_version = nullptr;
+};
+
+// Runs until it is cancelled.
+Task<> accept_connections(Reactor& reactor, const Descriptor& listener, Admission admission);
 
 }  // namespace ringlet::core

@@ -2,6 +2,9 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
+#include <bit>
+
 #include "base/text.hpp"
 #include "net/wire.hpp"
 
@@ -20,8 +23,18 @@ constexpr Magic listener_magic{'r', 'i', 'n', 'g', 'l', 'e', 't', '!'};
 struct Greeting {
   Magic magic{};
   std::uint32_t version = protocol_version;
-  Secret challenge;
+  std::array<std::uint8_t, 8> key{};  // of the listener's identity
+  std::array<std::uint8_t, 24> challenge{};
 };
+
+Greeting make_greeting(const Magic& magic, std::uint64_t key) {
+  Greeting greeting{magic, protocol_version, std::bit_cast<std::array<std::uint8_t, 8>>(key)};
+  std::copy_n(Secret::random().bytes.begin(), greeting.challenge.size(),
+              greeting.challenge.begin());
+  return greeting;
+}
+
+Task<Identity> at_once(Identity identity) { co_return identity; }
 
 void check_greeting(const Greeting& greeting, const Magic& magic) {
   if (greeting.magic != magic) fail(RINGLET_ERROR_PEER, "the other end is not Ringlet");
@@ -50,7 +63,6 @@ struct Race {
   std::optional<Connection> winner;
   std::vector<std::string> reasons;
   ringlet_result_t code = RINGLET_ERROR_PEER;
-  Reactor::Wait* judge = nullptr;  // is woken as each attempt ends
 };
 
 Task<> attempt(Reactor& reactor, Race& race, Address address, std::uint16_t port, Identity listener,
@@ -66,15 +78,19 @@ Task<> attempt(Reactor& reactor, Race& race, Address address, std::uint16_t port
     if (error.code() != RINGLET_ERROR_PEER) race.code = error.code();
     race.reasons.push_back(fmt::format("{}: {}", with_port(address, port), error.what()));
   }
-  if (race.judge != nullptr) race.judge->cut_short();
+  reactor.notify(&race);
 }
 
 }  // namespace
 
+FindIdentity sole_identity(const Identity& identity) {
+  return [identity](std::uint64_t /*key*/) { return at_once(identity); };
+}
+
 Task<Connection> Connection::dialed(Reactor& reactor, Descriptor socket, Identity listener,
                                     Deadline deadline) {
   Connection connection(reactor, std::move(socket));
-  const Greeting mine{dialer_magic, protocol_version, Secret::random()};
+  const Greeting mine = make_greeting(dialer_magic, listener.key);
   Greeting theirs;
   Secret given;
   co_await connection.write(&mine, sizeof mine, deadline);
@@ -89,16 +105,24 @@ Task<Connection> Connection::dialed(Reactor& reactor, Descriptor socket, Identit
 
 Task<Connection> Connection::accepted(Reactor& reactor, Descriptor socket, Identity listener,
                                       Deadline deadline) {
+  return accepted_as(reactor, std::move(socket), sole_identity(listener), deadline);
+}
+
+Task<Connection> Connection::accepted_as(Reactor& reactor, Descriptor socket, FindIdentity find,
+                                         Deadline deadline) {
   Connection connection(reactor, std::move(socket));
-  const Greeting mine{listener_magic, protocol_version, Secret::random()};
+  const Greeting mine = make_greeting(listener_magic, 0);
   Greeting theirs;
   Secret given;
   co_await connection.read(&theirs, sizeof theirs, deadline);
-  if (theirs.magic == dialer_magic) {
-    const std::string reply = Writer().put(mine).put(proof(listener, mine, theirs)).bytes();
-    co_await connection.write(reply.data(), reply.size(), deadline);
-  }
+  if (theirs.magic == dialer_magic && theirs.version != protocol_version)
+    co_await connection.write(&mine, sizeof mine, deadline);
   check_greeting(theirs, dialer_magic);
+  Task<Identity> finding = find(std::bit_cast<std::uint64_t>(theirs.key));
+  if (!finding.await_ready()) deadline = never;  // the delay is not the caller's
+  const Identity listener = co_await finding;
+  const std::string reply = Writer().put(mine).put(proof(listener, mine, theirs)).bytes();
+  co_await connection.write(reply.data(), reply.size(), deadline);
   co_await connection.read(&given, sizeof given, deadline);
   check_proof(given, proof(listener, theirs, mine));
   co_return connection;
@@ -114,13 +138,15 @@ Task<Connection> Connection::dial(Reactor& reactor, Endpoint endpoint, Identity 
     if (attempts.size() < count) {
       attempts.push_back(attempt(reactor, race, endpoint.addresses[attempts.size()], endpoint.port,
                                  listener, deadline));
-      if (attempts.back().await_ready()) continue;
+      if (attempts.back().await_ready()) {
+        attempts.back().await_resume();  // throws if it could not note its failure
+        continue;
+      }
     }
-    Reactor::Wait pause =
-        reactor.sleep(attempts.size() < count ? after(head_start_seconds) : never);
-    race.judge = &pause;
-    co_await pause;
-    race.judge = nullptr;
+    co_await reactor.wait_for(&race, attempts.size() < count ? after(head_start_seconds) : never);
+    for (Task<>& each : attempts) {
+      if (each.await_ready()) each.await_resume();
+    }
   }
   if (!race.winner) throw Error(race.code, join(race.reasons, "; "));
   co_return std::move(*race.winner);
@@ -175,6 +201,7 @@ Task<> Connection::write(const void* data, std::size_t bytes, Deadline deadline)
       done += count;
       continue;
     }
+    if (is_shortage(errno)) fail_system("write to a socket");
     if (errno != EAGAIN) fail_closed();
     co_await wait(POLLOUT, deadline);
   }
@@ -188,6 +215,7 @@ Task<> Connection::read(void* data, std::size_t bytes, Deadline deadline) {
       continue;
     }
     if (count == 0 || errno == ECONNRESET) fail_closed();
+    if (is_shortage(errno)) fail_system("read from a socket");
     if (errno != EAGAIN) fail(RINGLET_ERROR_PEER, "{}", system_reason(errno));
     co_await wait(POLLIN, deadline);
   }

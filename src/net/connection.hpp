@@ -5,6 +5,7 @@
 // that the caller puts in context. Another secret or version throws RINGLET_ERROR_MISMATCH.
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "net/secret.hpp"
@@ -13,7 +14,7 @@
 namespace ringlet::core {
 
 // Changes whenever two builds could not work together: messages, frames, schedules, cost model.
-inline constexpr std::uint32_t protocol_version = 2;
+inline constexpr std::uint32_t protocol_version = 3;
 
 // What a closed socket's error says.
 inline constexpr std::string_view connection_closed = "the connection closed";
@@ -24,7 +25,13 @@ inline constexpr std::string_view other_version = "the other end speaks Ringlet'
 struct Identity {
   Secret secret;
   std::int32_t rank = -1;  // -1 for the root of a rendezvous
+  // Tells apart those who share a listening socket. It is random, but no secret.
+  std::uint64_t key = 0;
 };
+
+// Gives the identity with that key, perhaps after a wait, or throws.
+using FindIdentity = std::function<Task<Identity>(std::uint64_t key)>;
+FindIdentity sole_identity(const Identity& identity);
 
 class Connection {
  public:
@@ -34,6 +41,8 @@ class Connection {
                                  Deadline deadline);
   static Task<Connection> accepted(Reactor& reactor, Descriptor socket, Identity listener,
                                    Deadline deadline);
+  static Task<Connection> accepted_as(Reactor& reactor, Descriptor socket, FindIdentity find,
+                                      Deadline deadline);
   // Tries the addresses in order, without waiting long for a silent one. The error lists them all,
   // each with its reason.
   static Task<Connection> dial(Reactor& reactor, Endpoint endpoint, Identity listener,

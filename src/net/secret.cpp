@@ -4,6 +4,8 @@
 #include <sodium/crypto_verify_32.h>
 #include <sys/random.h>
 
+#include <bit>
+
 #include "base/error.hpp"
 
 namespace ringlet::core {
@@ -13,6 +15,10 @@ Secret Secret::random() {
   Secret secret;
   if (getentropy(secret.bytes.data(), secret.bytes.size()) < 0) fail_system("get random bytes");
   return secret;
+}
+
+std::uint64_t random_key() {
+  return std::bit_cast<std::array<std::uint64_t, 4>>(Secret::random())[0];
 }
 
 Secret Secret::derive(std::string_view context) const {

@@ -17,4 +17,7 @@ struct Secret {
   bool operator==(const Secret& other) const;
 };
 
+// Not to keep secret: it tells things apart.
+std::uint64_t random_key();
+
 }  // namespace ringlet::core

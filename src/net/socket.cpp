@@ -73,10 +73,16 @@ void start_listening(const Descriptor& socket, const SocketAddress& address,
 }
 
 [[noreturn]] void fail_unreachable(int error_number) {
+  if (is_shortage(error_number)) fail_system("connect a socket", error_number);
   fail(RINGLET_ERROR_PEER, "{}", system_reason(error_number));
 }
 
 }  // namespace
+
+bool is_shortage(int error_number) {
+  return error_number == EMFILE || error_number == ENFILE || error_number == ENOMEM ||
+         error_number == ENOBUFS;
+}
 
 Descriptor listen_tcp(const std::vector<Address>& addresses, std::uint16_t port) {
   const bool everywhere = addresses.size() != 1;
@@ -127,7 +133,9 @@ void fail_after_silence(const Descriptor& socket, double seconds) {
 bool listens_locally(const std::string& name) {
   const SocketAddress target(name);
   const Descriptor stream = Descriptor::checked(socket(AF_UNIX, stream_type, 0), "create a socket");
-  return connect(stream.get(), &target.any, target.size) == 0 || errno == EAGAIN;
+  if (connect(stream.get(), &target.any, target.size) == 0 || errno == EAGAIN) return true;
+  if (is_shortage(errno)) fail_system("connect a socket");
+  return false;
 }
 
 Task<Descriptor> connect_tcp(Reactor& reactor, Address address, std::uint16_t port,
@@ -171,9 +179,7 @@ Task<Descriptor> accept_next(Reactor& reactor, const Descriptor& listener) {
     const int result = accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (result >= 0) co_return Descriptor(result);
     // Any other error belongs to the one connection.
-    if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
-      fail_system("accept a connection");
-    }
+    if (is_shortage(errno)) fail_system("accept a connection");
   }
 }
 
@@ -201,6 +207,7 @@ Transfer receive_tokens(const Descriptor& socket, std::size_t most, Descriptor& 
   TokenMessage message(most);
   const ssize_t count = recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC);
   if (count < 0 && errno == EAGAIN) return Transfer::later;
+  if (count < 0 && is_shortage(errno)) fail_system("read from a Unix socket");
   if (count <= 0) return Transfer::closed;
   if ((message.header.msg_flags & MSG_CTRUNC) != 0) fail_system("receive a descriptor", EMFILE);
   const cmsghdr* control = CMSG_FIRSTHDR(&message.header);

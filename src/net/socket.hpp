@@ -20,8 +20,11 @@ Address address_of(const Descriptor& socket);
 // Makes an idle TCP socket fail once the other host has been silent that long. A stopped process's
 // kernel still answers.
 void fail_after_silence(const Descriptor& socket, double seconds);
-// Whether something listens on that name in this network namespace. It sees a stranger come and go.
+// Whether something listens on that name in this network namespace. It connects and hangs up.
 bool listens_locally(const std::string& name);
+
+// Whether a system call failed for want of this host's memory or descriptors.
+bool is_shortage(int error_number);
 
 // These two throw RINGLET_ERROR_PEER with the bare reason if the other end cannot be reached.
 Task<Descriptor> connect_tcp(Reactor& reactor, Address address, std::uint16_t port,

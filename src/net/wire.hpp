@@ -18,6 +18,9 @@ static_assert(std::endian::native == std::endian::little, "the wire format is li
 template <typename T>
 concept Plain = std::has_unique_object_representations_v<T> && !std::is_pointer_v<T>;
 
+// What a Reader's error says.
+inline constexpr std::string_view malformed_message = "it sent a malformed message";
+
 class Writer {
  public:
   template <Plain T>
@@ -67,7 +70,7 @@ class Reader {
   }
 
   static void require(bool well_formed) {
-    if (!well_formed) fail(RINGLET_ERROR_PEER, "it sent a malformed message");
+    if (!well_formed) fail(RINGLET_ERROR_PEER, "{}", malformed_message);
   }
 
  private:

@@ -16,6 +16,7 @@ runtime_lib = static_library(
   'common/mismatch.cpp',
   'progress.cpp',
   'setup/setup.cpp',
+  'setup/subsets.cpp',
   'common/trace.cpp',
   'setup/tuning.cpp',
   'common/watchdog.cpp',

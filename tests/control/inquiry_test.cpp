@@ -4,8 +4,6 @@
 #include <doctest/doctest.h>
 #include <unistd.h>
 
-#include "control/link_broker.hpp"
-
 using namespace ringlet::core;
 
 namespace {
@@ -19,20 +17,16 @@ struct Abandoned {
   }
 
   Task<> hear_notice() {
-    co_await exchange.reactor.sleep(after(notice_seconds / 2));
+    co_await reactor.sleep(after(notice_seconds / 2));
     errors.fail({RINGLET_ERROR_MISMATCH, "the peer's account"});
   }
 
   // As a rank 1 that has failed, and whose notice takes longer than its answer.
   Task<> answer_then_notify(const Descriptor& door) {
-    const Roster their_roster{1, roster.peers, {}};
-    ErrorState their_errors(their_roster, "");
-    Exchange theirs(their_roster, their_errors);
     their_errors.fail({RINGLET_ERROR_TIMEOUT, "the peer's account"});
     const Identity self{{}, 1};
-    Descriptor socket = co_await accept_next(exchange.reactor, door);
-    Connection caller =
-        co_await Connection::accepted(exchange.reactor, std::move(socket), self, never);
+    Descriptor socket = co_await accept_next(reactor, door);
+    Connection caller = co_await Connection::accepted(reactor, std::move(socket), self, never);
     co_await caller.receive(never);
     const std::string request = Writer().put(std::uint32_t{1}).bytes();
     Inquiry answering(theirs, calls);
@@ -41,36 +35,40 @@ struct Abandoned {
   }
 
   Task<std::string> verdict() {
-    while (!errors.failed()) co_await exchange.reactor.sleep(after(0.005));
+    while (!errors.failed()) co_await reactor.sleep(after(0.005));
     co_return errors.error().what();
   }
 
   Roster roster = make_roster();
   ErrorState errors{roster, ""};
-  Exchange exchange{roster, errors};
+  Reactor reactor;
+  ControlContext context{reactor, roster, errors};
+  Roster their_roster{1, roster.peers, {}};
+  ErrorState their_errors{their_roster, ""};
+  ControlContext theirs{reactor, their_roster, their_errors};
   CallSequence calls;
-  Inquiry inquiry{exchange, calls};
+  Inquiry inquiry{context, calls};
 };
 
 }  // namespace
 
 TEST_CASE_FIXTURE(Abandoned, "the notice of a peer that failed and left beats a guess") {
-  exchange.reactor.spawn(hear_notice());
+  reactor.spawn(hear_notice());
   SUBCASE("about its label") { inquiry.dispute(1, {RINGLET_ERROR_MISMATCH, "a guess"}); }
   SUBCASE("at a timeout") { inquiry.time_out({"a call", 1, 1}, 1); }
   SUBCASE("about its link") { inquiry.lose({"a call", 1, 1}); }
-  CHECK_EQ(exchange.reactor.finish(verdict()), "the peer's account");
+  CHECK_EQ(reactor.finish(verdict()), "the peer's account");
 }
 
 TEST_CASE_FIXTURE(Abandoned, "a dispute with a peer that left without a word still ends") {
   inquiry.dispute(1, {RINGLET_ERROR_MISMATCH, "a guess"});
-  CHECK_EQ(exchange.reactor.finish(verdict()), "a guess");
+  CHECK_EQ(reactor.finish(verdict()), "a guess");
 }
 
 TEST_CASE_FIXTURE(Abandoned, "a peer that has failed, and so waits no longer, is not blamed") {
   const Descriptor door = listen_local(roster.peers[1].local_name);
-  exchange.reactor.spawn(answer_then_notify(door));
+  reactor.spawn(answer_then_notify(door));
   inquiry.time_out({"a call", 1, 1}, 1);
-  CHECK_EQ(exchange.reactor.finish(verdict()), "the peer's account");
-  exchange.reactor.cancel_all();
+  CHECK_EQ(reactor.finish(verdict()), "the peer's account");
+  reactor.cancel_all();
 }

@@ -4,6 +4,8 @@
 
 #include <future>
 
+#include "control/presence.hpp"
+
 using namespace ringlet::core;
 
 TEST_CASE("ranks that claim one host share it only if they reach each other's sockets") {
@@ -11,15 +13,17 @@ TEST_CASE("ranks that claim one host share it only if they reach each other's so
   Descriptor listener = listen_tcp({loopback}, 0);
   const Meeting meeting{Endpoint{std::vector(1, loopback), port_of(listener)}, Secret::random()};
   const RendezvousRoot root(std::move(listener), meeting.secret);
-  std::vector<Presence> presences(4);
-  for (Presence& presence : presences) presence = Presence::listening({.interfaces = "lo"});
+  std::vector<Presence> presences;
+  presences.reserve(4);
+  while (presences.size() < 4) presences.push_back(Presence::listening({.interfaces = "lo"}));
   // As on a clone of this machine: the same name and identity, and a socket that is not here.
-  presences[0].local = {};
+  presences[0].info.local_name += "-elsewhere";
 
   std::vector<std::future<Roster>> rosters(4);
   for (int rank = 0; rank < 4; ++rank) {
     rosters[rank] = std::async(std::launch::async, [&, rank] {
-      return join_rendezvous(meeting, rank, 4, presences[rank].info, after(30));
+      Applicant applicant{rank, 4, after(30)};
+      return join_rendezvous(meeting, applicant, presences[rank].info);
     });
   }
   for (std::future<Roster>& future : rosters) {

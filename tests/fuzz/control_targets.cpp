@@ -85,7 +85,8 @@ void client(Parts parts) {
     connection = reactor.finish(pick_up(reactor, door, -1));
     say_all(*connection, parts);
   });
-  const Roster roster = join_rendezvous({.local_name = name_of_socket(-1)}, 0, 2, {}, after(60));
+  Applicant applicant{0, 2, after(60)};
+  const Roster roster = join_rendezvous({.local_name = name_of_socket(-1)}, applicant, {});
   const Placement placements[] = {roster.peers[0].placement, roster.peers[1].placement};
   lay_out(placements);
   roster.require_agreement();
@@ -94,7 +95,7 @@ void client(Parts parts) {
 // The parts are the other two ranks' entries.
 void split(Parts parts) {
   const std::vector<std::string> entries{parts.next(), split_entry(5, 0, {}), parts.next()};
-  const Roster roster = roster_of_color({1, std::vector<PeerInfo>(3), {}}, entries, 5);
+  const Roster roster = part_of_color({1, std::vector<PeerInfo>(3), {}}, entries, 5).roster;
   std::vector<Placement> placements;
   placements.reserve(roster.peers.size());
   for (const PeerInfo& info : roster.peers) placements.push_back(info.placement);
@@ -111,20 +112,34 @@ void id(Parts parts) {
 struct RankOne {
   RankOne() { calls.record_gpu_call({.count = 8, .collective = Collective::all_reduce}, ""); }
 
-  static Roster make_roster() {
-    Roster roster{1, std::vector<PeerInfo>(4), {}};
-    for (int rank = 0; rank < 4; ++rank) roster.peers[rank].local_name = name_of_socket(rank);
-    return roster;
+  Roster make_roster() const {
+    Roster members{1, std::vector<PeerInfo>(4), {}};
+    for (int rank = 0; rank < 4; ++rank) {
+      members.peers[rank].local_name = name_of_socket(rank);
+      members.peers[rank].key = rank;
+    }
+    members.peers[1].local_name = presence.info.local_name;
+    members.peers[1].key = presence.info.key;
+    return members;
   }
 
-  Settings settings;
+  Task<Connection> call(Reactor& reactor) const {
+    const Identity listener{{}, 1, roster.peers[1].key};
+    Descriptor socket = co_await connect_local(reactor, roster.peers[1].local_name, never);
+    Connection connection =
+        co_await Connection::dialed(reactor, std::move(socket), listener, never);
+    co_return connection;
+  }
+
+  Settings settings{.interfaces = "lo"};
+  Presence presence = Presence::listening(settings);
   Roster roster = make_roster();
   ErrorState errors{roster, "fuzz"};
   CallSequence calls;
   Control control{roster,
                   errors,
                   calls,
-                  {roster.peers[1], {}, listen_local(name_of_socket(1))},
+                  std::move(presence),
                   {&shm_transport},
                   {.piece_bytes = 256, .settings = &settings},
                   never};
@@ -147,12 +162,30 @@ class Background {
 void requests(Parts parts) {
   const RankOne own;
   Reactor reactor;
-  const Connection caller = reactor.finish(call(reactor, 1));
+  const Connection caller = reactor.finish(own.call(reactor));
   say_all(caller, parts);
   // It must still answer, and by then it has read the above.
-  Connection witness = reactor.finish(call(reactor, 1));
+  Connection witness = reactor.finish(own.call(reactor));
   witness.send_now(packed(Purpose::inquiry, 0, 1));
   if (reactor.finish(witness.receive(never)).empty()) throw std::logic_error("no status");
+}
+
+// The parts are messages on a mesh channel, over which rank 0 has joined rank 1.
+void mesh_messages(Parts parts) {
+  const RankOne own;
+  Reactor reactor;
+  Connection channel = reactor.finish(own.call(reactor));
+  channel.send_now(packed(Purpose::mesh, 0, Secret()));
+  const std::string keys = packed(own.roster.peers[1].key, std::uint64_t{0});
+  const Secret proof = Secret().derive(packed(Secret(), Mesh::Message::join, 0, 1));
+  channel.send_now(packed(Mesh::Message::join) + keys + framed(packed(0, proof)));
+  reactor.finish(channel.receive(never));
+  while (!parts.empty()) {
+    std::string message = parts.next();
+    channel.send_now(message.insert(std::min(message.size(), sizeof(Mesh::Message)), keys));
+  }
+  end_feed(channel.socket());
+  reactor.finish(own.call(reactor));  // it must still answer
 }
 
 Task<> reply_as_rank_2(Reactor& reactor, const Descriptor& door, Parts parts) {
@@ -182,8 +215,8 @@ void regroup_bids(Parts parts) {
   ask_rank_2(parts, [](RankOne& own) { own.control.shrink({0, 3}, {}, after(10)); });
 }
 
-Task<> lead_as_rank_0(Reactor& reactor, Parts parts) {
-  Connection connection = co_await call(reactor, 1);
+Task<> lead_as_rank_0(Reactor& reactor, const RankOne& own, Parts parts) {
+  Connection connection = co_await own.call(reactor);
   connection.send_now(packed(Purpose::regroup, 0) + framed(packed(2, 3)));
   co_await connection.receive(never);
   say_all(connection, parts);
@@ -191,7 +224,7 @@ Task<> lead_as_rank_0(Reactor& reactor, Parts parts) {
 
 void regroup_verdicts(Parts parts) {
   RankOne own;
-  const Background leader([&](Reactor& reactor) { return lead_as_rank_0(reactor, parts); });
+  const Background leader([&](Reactor& reactor) { return lead_as_rank_0(reactor, own, parts); });
   own.control.shrink({2, 3}, {}, after(10));
 }
 
@@ -206,7 +239,8 @@ Targets control_targets() {
   const std::string greeting = packed(protocol_version, Secret(), Secret());
   const std::string good = framed("");
   const auto notice = [](Notice::Kind kind) {
-    return Notice{kind, Error(RINGLET_ERROR_PEER, "why", {0, 2})}.encode();
+    return packed(Mesh::Message::notice) +
+           framed(Notice{kind, Error(RINGLET_ERROR_PEER, "why", {0, 2})}.encode());
   };
   const auto status = [](int awaited, const Signature& recent) {
     return packed(1) + framed("last") + packed(awaited) + framed("busy") + framed("") +
@@ -232,15 +266,18 @@ Targets control_targets() {
         {id, {{packed(make_id({endpoint, {}}))}}}}},
       {"control",
        {{requests,
-         {{packed(Purpose::mesh, 0), notice(Notice::Kind::death), notice(Notice::Kind::failure),
-           notice(Notice::Kind::goodbye)},
+         {{packed(Purpose::mesh, 0, Secret()),
+           packed(Mesh::Message::join, 1L, 2L) + framed(packed(0, Secret()))},
           {packed(Purpose::link, 0, 1) + framed("shm"), "x"},
           {packed(Purpose::inquiry, 2, 1)},
           {packed(Purpose::handshake, 0, Topic::registration)},
           {packed(Purpose::regroup, 0) + framed(packed(2))}}},
         {inquiry_replies, {{status(1, {})}, {status(-1, other), status(3, other)}}},
         {regroup_bids, {{framed(packed(0, 3)) + info}}},
-        {regroup_verdicts, {{good + peers}}}}},
+        {regroup_verdicts, {{good + peers}}},
+        {mesh_messages,
+         {{notice(Notice::Kind::death), notice(Notice::Kind::failure),
+           packed(Mesh::Message::goodbye) + framed("")}}}}},
   };
 }
 

@@ -30,11 +30,11 @@ std::string test_pattern(std::uint32_t bytes) {
 }
 
 // Gives rank 0's end of a TCP link that rank 1's broker has accepted.
-Connection accept_link(Exchange& exchange, LinkBroker& broker, Links& links, int channel) {
-  auto [near, far] = connection_pair(exchange.reactor);
+Connection accept_link(ControlContext& context, LinkBroker& broker, Links& links, int channel) {
+  auto [near, far] = connection_pair(context.reactor);
   feed(far.socket(), framed("") + test_pattern(tcp_piece) + test_pattern(1));
   const std::string request = packed(channel) + framed("tcp");
-  exchange.reactor.finish(broker.answer(std::move(near), 0, Reader(request)));
+  context.reactor.finish(broker.answer(std::move(near), 0, Reader(request)));
   if (!links.adopt([](LinkKey /*key*/) {})) throw std::logic_error("the link was not made");
   return std::move(far);
 }
@@ -57,10 +57,11 @@ struct Message {
 void tcp_frames(Parts parts) {
   const Roster roster{1, std::vector<PeerInfo>(2), {}};
   ErrorState errors(roster, "");
-  Exchange exchange(roster, errors);
-  LinkBroker broker(exchange, {&tcp_transport}, listener_terms(tcp_piece));
+  Reactor reactor;
+  ControlContext context(reactor, roster, errors);
+  LinkBroker broker(context, {&tcp_transport}, listener_terms(tcp_piece));
   Links links(broker, 2);
-  const Connection far = accept_link(exchange, broker, links, point_to_point_channel);
+  const Connection far = accept_link(context, broker, links, point_to_point_channel);
 
   Message messages[] = {{Collective::recv, 0, 1, 8},
                         {Collective::recv, 0, 2, 300},
@@ -97,10 +98,11 @@ void collective_frames(Parts parts) {
   static const HostKernels kernels{"fuzz", touch_reduce, touch_copy};
   const Roster roster{1, std::vector<PeerInfo>(2), {}};
   ErrorState errors(roster, "");
-  Exchange exchange(roster, errors);
-  LinkBroker broker(exchange, {&tcp_transport}, listener_terms(tcp_piece));
+  Reactor reactor;
+  ControlContext context(reactor, roster, errors);
+  LinkBroker broker(context, {&tcp_transport}, listener_terms(tcp_piece));
   Links links(broker, 2);
-  const Connection far = accept_link(exchange, broker, links, lane_channel(0));
+  const Connection far = accept_link(context, broker, links, lane_channel(0));
   Fabric fabric;
   fabric.order = {0, 1};
   fabric.per_host = 2;

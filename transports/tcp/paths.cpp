@@ -108,10 +108,11 @@ Task<Sockets> as_listener(Connection& connection, LinkTerms terms) {
   if (!where[0].is_loopback()) where.clear();
   const Descriptor listener = listen_tcp(where, 0);
   const auto arrived = std::make_shared<Sockets>();
-  const auto admit = [arrived](Connection caller) {
-    return accept_one(std::move(caller), arrived);
-  };
-  const Task<> accepting = accept_connections(connection.reactor(), listener, identity, admit);
+  Reactor& reactor = connection.reactor();
+  const Admission admission{sole_identity(identity), [&reactor, arrived](Caller caller) {
+                              reactor.spawn(accept_one(std::move(caller.connection), arrived));
+                            }};
+  const Task<> accepting = accept_connections(reactor, listener, admission);
   const std::string reply = Writer().put(port_of(listener)).bytes();
   co_await connection.send(reply, terms.deadline);
   const std::string verdict = co_await connection.receive(terms.deadline);

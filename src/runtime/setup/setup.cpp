@@ -1,32 +1,76 @@
 #include "runtime/setup/setup.hpp"
 
+#include "base/running_time.hpp"
 #include "base/text.hpp"
 #include "control/launcher.hpp"
 #include "control/rendezvous.hpp"
-#include "control/split.hpp"
 #include "net/interfaces.hpp"
 #include "runtime/internal_calls.hpp"
 
 namespace ringlet::core {
 namespace {
 
-SharedCommunicator meet(const Configuration& configuration, const Meeting& meeting, int rank,
-                        int size, Deadline deadline) {
-  Presence presence = Presence::listening(configuration.settings);
-  Roster roster = join_rendezvous(meeting, rank, size, presence.info, deadline);
-  return std::make_shared<Communicator>(configuration, std::move(roster), std::move(presence),
-                                        deadline);
+// How long a rank that has failed tries to reach the root, to tell the others.
+constexpr double excuse_seconds = 1;
+
+// The store is the caller's, so its failure is no rank's.
+struct StoreError : Error {
+  using Error::Error;
+};
+
+// One rank's way to a rendezvous. Each part is made once, even if set-up has to be tried again.
+struct Arrival {
+  Applicant applicant;
+  std::optional<Configuration> configuration = std::nullopt;
+  std::optional<RendezvousRoot> root = std::nullopt;
+  std::optional<Meeting> meeting = std::nullopt;
+  bool is_alone = false;
+};
+
+// `locate` finds the meeting, or that the rank is alone, and starts the root if this rank holds it.
+template <typename Locate>
+SharedCommunicator arrive(Applicant applicant, const Configure& configure, Locate locate) {
+  Arrival arrival{std::move(applicant)};
+  Applicant& self = arrival.applicant;
+  const auto prepare = [&] {
+    if (!arrival.configuration) arrival.configuration = configure();
+    self.deadline =
+        std::min(self.deadline, after(arrival.configuration->settings.timeout, running_now()));
+    if (!arrival.meeting && !arrival.is_alone) locate(arrival);
+  };
+  std::optional<Error> fault;
+  try {
+    prepare();
+    if (arrival.is_alone) return set_up_alone(*arrival.configuration);
+    Presence presence = Presence::listening(arrival.configuration->settings);
+    Roster roster = join_rendezvous(*arrival.meeting, self, presence.info);
+    return std::make_shared<Communicator>(*arrival.configuration, std::move(roster),
+                                          std::move(presence), self.deadline);
+  } catch (const StoreError&) {
+    throw;
+  } catch (...) {
+    fault = current_error();
+    if (!is_own_fault(*fault)) throw;
+  }
+  try {
+    self.deadline = after(excuse_seconds, running_now());
+    if (!self.enrolled) prepare();
+    self.reason_to_withdraw = [&] { return blame_in_set_up(self.rank, *fault); };
+    if (!self.enrolled && arrival.meeting) join_rendezvous(*arrival.meeting, self, {});
+  } catch (...) {
+    // It throws the same error again, unless the root cannot be reached.
+  }
+  throw self.rank >= 0 ? blame_in_set_up(self.rank, *fault) : Error(*fault);
 }
 
-ringlet_id_t open_root(const Settings& settings, std::optional<RendezvousRoot>& root,
-                       bool is_rank_0) {
+Meeting open_root(const Settings& settings, std::optional<RendezvousRoot>& root, bool is_rank_0) {
   Meeting meeting;
   meeting.root.addresses = local_addresses(settings);
   meeting.secret = Secret::random();
   Descriptor listener = listen_tcp(meeting.root.addresses, 0);
   meeting.root.port = port_of(listener);
   root.emplace(std::move(listener), meeting.secret, is_rank_0);
-  return make_id(meeting);
+  return meeting;
 }
 
 Descriptor listen_as_root(const Launcher& launcher) {
@@ -40,22 +84,59 @@ Descriptor listen_as_root(const Launcher& launcher) {
   }
 }
 
-SharedCommunicator set_up_as_launched(Configuration configuration, const Launcher& launcher) {
-  Settings& settings = configuration.settings;
-  if (launcher.size == 1) return set_up_alone(configuration);
+void follow_launcher(Arrival& arrival, Launcher launcher) {
+  Settings& settings = arrival.configuration->settings;
+  arrival.applicant.rank = launcher.rank;
+  arrival.applicant.size = launcher.size;
+  arrival.is_alone = launcher.size == 1;
+  if (arrival.is_alone) return;
   // A job that names loopback has no reason to be reachable from outside.
   if (launcher.loopback && settings.interfaces.empty()) settings.interfaces = "=lo";
-  std::optional<RendezvousRoot> root;
-  if (launcher.rank == 0) root.emplace(listen_as_root(launcher), launcher.meeting.secret);
-  return meet(configuration, launcher.meeting, launcher.rank, launcher.size,
-              after(settings.timeout));
+  if (launcher.rank == 0) arrival.root.emplace(listen_as_root(launcher), launcher.meeting.secret);
+  arrival.meeting = std::move(launcher.meeting);
+}
+
+Meeting meeting_in_store(Arrival& arrival, const ringlet_store_t& store) {
+  const Settings& settings = arrival.configuration->settings;
+  const std::string key = fmt::format("ringlet/{}/id", arrival.configuration->name);
+  const auto fail_store = [&](int code, const char* action) {
+    throw StoreError(RINGLET_ERROR_SYSTEM, fmt::format("the store failed with code {} to {} {}",
+                                                       code, action, quote(key)));
+  };
+  ringlet_id_t id{};
+  if (arrival.applicant.rank == 0) {
+    id = make_id(open_root(settings, arrival.root, true));
+    Meeting meeting = read_id(id);  // first, so that nothing can fail once the id is out
+    if (const int code = store.set(store.context, key.c_str(), &id, sizeof id))
+      fail_store(code, "set");
+    return meeting;
+  }
+  const Deadline deadline = arrival.applicant.deadline + time_suspended();
+  const double seconds =
+      std::min(settings.timeout, seconds_until(deadline) + settings.timeout / 100);
+  if (const int code = store.get(store.context, key.c_str(), &id, sizeof id, seconds)) {
+    if (seconds_until(deadline) >= settings.timeout / 100) fail_store(code, "get");
+    throw Error(RINGLET_ERROR_TIMEOUT,
+                fmt::format("set-up failed: rank 0 did not put {} in the store within {:g} s",
+                            quote(key), settings.timeout),
+                {0});
+  }
+  Meeting meeting = read_id(id);
+  meeting.root_is_rank_0 = true;
+  return meeting;
+}
+
+Applicant checked_applicant(int rank, int size) {
+  check_size(size, "size");
+  check_rank(rank, size, "rank");
+  return {rank, size, never};
 }
 
 }  // namespace
 
 ringlet_id_t create_id(const Settings& settings) {
   std::optional<RendezvousRoot> root;
-  const ringlet_id_t id = open_root(settings, root, false);
+  const ringlet_id_t id = make_id(open_root(settings, root, false));
   root->detach();
   return id;
 }
@@ -67,80 +148,67 @@ SharedCommunicator set_up_alone(const Configuration& configuration) {
                                         never);
 }
 
-SharedCommunicator set_up_from_id(const Configuration& configuration, const ringlet_id_t& id,
-                                  int rank, int size) {
-  check_size(size, "size");
-  check_rank(rank, size, "rank");
-  return meet(configuration, read_id(id), rank, size, after(configuration.settings.timeout));
+SharedCommunicator set_up_from_id(const Configure& configure, const ringlet_id_t& id, int rank,
+                                  int size) {
+  return arrive(checked_applicant(rank, size), configure,
+                [&](Arrival& arrival) { arrival.meeting = read_id(id); });
 }
 
-SharedCommunicator set_up_from_environment(const Configuration& configuration) {
-  return set_up_as_launched(configuration, read_launcher(configuration.settings));
+SharedCommunicator set_up_from_environment(const Configure& configure) {
+  return arrive({-1, 0, never}, configure, [](Arrival& arrival) {
+    follow_launcher(arrival, read_launcher(arrival.configuration->settings));
+  });
 }
 
-SharedCommunicator set_up_at(const Configuration& configuration, std::string_view root, int rank,
+SharedCommunicator set_up_at(const Configure& configure, std::string_view root, int rank,
                              int size) {
-  check_size(size, "size");
-  check_rank(rank, size, "rank");
-  return set_up_as_launched(configuration, launcher_at(parse_host_and_port(root, "root"), rank,
-                                                       size, configuration.settings));
+  return arrive(checked_applicant(rank, size), configure, [&](Arrival& arrival) {
+    follow_launcher(arrival, launcher_at(parse_host_and_port(root, "root"), rank, size,
+                                         arrival.configuration->settings));
+  });
 }
 
-SharedCommunicator set_up_from_store(const Configuration& configuration,
-                                     const ringlet_store_t& store, int rank, int size) {
-  check_size(size, "size");
-  check_rank(rank, size, "rank");
-  if (size == 1) return set_up_alone(configuration);
-  const double timeout = configuration.settings.timeout;
-  const Deadline deadline = after(timeout);
-  const std::string key = fmt::format("ringlet/{}/id", configuration.name);
-  std::optional<RendezvousRoot> root;
-  ringlet_id_t id{};
-  if (rank == 0) {
-    id = open_root(configuration.settings, root, true);
-    if (const int code = store.set(store.context, key.c_str(), &id, sizeof id)) {
-      fail(RINGLET_ERROR_SYSTEM, "the store failed with code {} to set {}", code, quote(key));
-    }
-  } else if (const int code = store.get(store.context, key.c_str(), &id, sizeof id, timeout)) {
-    if (seconds_until(deadline) < timeout / 100) {
-      fail(RINGLET_ERROR_TIMEOUT, "set-up failed: rank 0 did not put {} in the store within {:g} s",
-           quote(key), timeout);
-    }
-    fail(RINGLET_ERROR_SYSTEM, "the store failed with code {} to get {}", code, quote(key));
+SharedCommunicator set_up_from_store(const Configure& configure, const ringlet_store_t& store,
+                                     int rank, int size) {
+  return arrive(checked_applicant(rank, size), configure, [&](Arrival& arrival) {
+    arrival.is_alone = size == 1;
+    if (size > 1) arrival.meeting = meeting_in_store(arrival, store);
+  });
+}
+
+SharedCommunicator grow(Communicator& parent, const Configure& configure, const ringlet_id_t& id,
+                        int size) {
+  ErrorState& errors = parent.errors;
+  ringlet_id_t shared = id;
+  std::optional<Configuration> configuration;
+  try {
+    configuration = configure();
+    const std::string own = parent.rank == 0 ? Writer().put(id).bytes() : "";
+    shared = Reader(share(parent, own, "ringlet_comm_grow", configuration->settings.timeout)[0])
+                 .get<ringlet_id_t>();
+  } catch (...) {
+    if (is_own_fault(current_error())) errors.fail_here(current_error());
+    if (!errors.failed()) throw;
+    // Only rank 0 has the id, with which it goes on to tell the newcomers.
+    if (parent.rank != 0) throw Error(errors.error());
   }
-  return meet(configuration, read_id(id), rank, size, deadline);
-}
-
-SharedCommunicator shrink(Communicator& parent, const Configuration& configuration,
-                          const std::vector<int>& excluded) {
-  const Deadline deadline = after(configuration.settings.timeout);
-  Presence presence = Presence::listening(configuration.settings);
-  presence.info.placement.host = parent.layout.host_of[parent.rank];
-  Roster roster = parent.control().shrink(excluded, presence.info, deadline);
-  return std::make_shared<Communicator>(configuration, std::move(roster), std::move(presence),
-                                        deadline);
-}
-
-SharedCommunicator grow(Communicator& parent, const Configuration& configuration,
-                        const ringlet_id_t& id, int size) {
-  const std::string own = parent.rank == 0 ? Writer().put(id).bytes() : "";
-  const std::vector<std::string> ids =
-      share(parent, own, "ringlet_comm_grow", configuration.settings.timeout);
-  return set_up_from_id(configuration, Reader(ids[0]).get<ringlet_id_t>(), parent.rank, size);
-}
-
-SharedCommunicator split(Communicator& parent, const Configuration& configuration, int color,
-                         int key) {
-  const Settings& settings = configuration.settings;
-  const bool alone = color == RINGLET_NO_COLOR || parent.size == 1;
-  Presence presence = alone ? Presence::alone(settings) : Presence::listening(settings);
-  presence.info.placement.host = parent.layout.host_of[parent.rank];
-  const std::vector<std::string> entries =
-      share(parent, split_entry(color, key, presence.info), "ringlet_comm_split", settings.timeout);
-  if (color == RINGLET_NO_COLOR) return nullptr;
-  Roster roster = roster_of_color(parent.roster, entries, color);
-  return std::make_shared<Communicator>(configuration, std::move(roster), std::move(presence),
-                                        after(settings.timeout));
+  Applicant applicant{parent.rank, size,
+                      errors.failed() ? after(excuse_seconds, running_now()) : never};
+  applicant.reason_to_withdraw = [&errors]() -> std::optional<Error> {
+    errors.fail_if_any_died();
+    return errors.failed() ? std::optional(errors.error()) : std::nullopt;
+  };
+  try {
+    return arrive(
+        std::move(applicant), [&] { return configuration ? *configuration : configure(); },
+        [&](Arrival& arrival) { arrival.meeting = read_id(shared); });
+  } catch (const Error& error) {
+    const bool is_own =
+        error.ranks() == std::vector{parent.rank} && is_own_fault({error.code(), ""});
+    if (is_own) errors.fail(error);
+    if (error.ranks().empty()) errors.throw_if_failed();  // the root may have ended because of it
+    throw;
+  }
 }
 
 }  // namespace ringlet::core

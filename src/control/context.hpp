@@ -1,0 +1,34 @@
+// What the parts of one rank's control plane share, and how they call a peer.
+#pragma once
+
+#include "control/error_state.hpp"
+#include "control/roster.hpp"
+#include "net/connection.hpp"
+#include "net/wire.hpp"
+
+namespace ringlet::core {
+
+// The first message on a connection starts with this, and the caller's rank.
+enum class Purpose : std::int32_t { mesh, link, inquiry, handshake, regroup };
+
+struct ControlContext {
+  ControlContext(Reactor& shared, const Roster& members, ErrorState& error_state);
+
+  // On the reactor's thread. Opens a connection, and says its purpose followed by `details`.
+  Task<Connection> call(int peer, bool local, Purpose purpose, std::string details,
+                        Deadline deadline);
+  // Likewise. Whether the peer still takes a call, within half a second.
+  Task<bool> answers(int peer);
+
+  std::uint64_t key() const { return roster.peers[roster.rank].key; }
+
+  Reactor& reactor;
+  const Roster& roster;
+  ErrorState& errors;
+  // Wakes whoever drives the communicator.
+  const Doorbell doorbell;
+  // If one of them meets a limit of this process, the communicator fails and blames this rank.
+  TaskGroup tasks;
+};
+
+}  // namespace ringlet::core

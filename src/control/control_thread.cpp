@@ -1,0 +1,154 @@
+#include "control/control_thread.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/per_process.hpp"
+#include "base/running_time.hpp"
+#include "base/thread.hpp"
+#include "control/status_server.hpp"
+
+namespace ringlet::core {
+namespace {
+
+struct Threads {
+  std::mutex mutex;
+  std::map<std::uint64_t, std::weak_ptr<ControlThread>> by_host;
+};
+
+void say_all_goodbyes() {
+  auto& threads = per_process<Threads>();
+  const std::lock_guard lock(threads.mutex);
+  for (const auto& [host, known] : threads.by_host) {
+    if (const auto thread = known.lock()) thread->mesh.leave_at_exit();
+  }
+}
+
+// A task that fails as it starts has ended by the time that it is returned.
+void start_serving(Listener& listener, Task<> task) {
+  if (task.await_ready()) task.await_resume();
+  listener.serving.emplace(std::move(task));
+}
+
+}  // namespace
+
+std::shared_ptr<ControlThread> ControlThread::share() {
+  [[maybe_unused]] static const int hooked = std::atexit(say_all_goodbyes);
+  const std::uint64_t host = host_identity();
+  auto& threads = per_process<Threads>();
+  const std::lock_guard lock(threads.mutex);
+  std::weak_ptr<ControlThread>& known = threads.by_host[host];
+  std::shared_ptr<ControlThread> thread = known.lock();
+  if (!thread) known = thread = std::make_shared<ControlThread>();
+  return thread;
+}
+
+ControlThread::ControlThread() : thread_(start_thread("ringlet-control", [this] { run(); })) {}
+
+ControlThread::~ControlThread() {
+  reactor.stop();
+  thread_.join();
+}
+
+void ControlThread::run() {
+  while (!reactor.stopped()) {
+    try {
+      time_suspended();
+      reactor.turn(after(heartbeat_seconds));
+      continue;
+    } catch (...) {
+      const Reactor::Pause pause(reactor);
+      fail_all(current_error());
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+}
+
+void ControlThread::fail_all(const Error& error) {
+  for (const auto& [key, resident] : residents_) {
+    if (resident != nullptr) resident->context().errors.fail_here(error);
+  }
+}
+
+std::shared_ptr<Listener> ControlThread::tcp_listener(const std::vector<Address>& addresses) {
+  std::weak_ptr<Listener>& known =
+      tcp_listeners_[addresses.size() == 1 ? addresses[0].text() : "all"];
+  if (auto listener = known.lock()) return listener;
+  auto listener = std::make_shared<Listener>();
+  listener->socket = listen_tcp(addresses, 0);
+  start_serving(*listener, serve(listener->socket));
+  known = listener;
+  return listener;
+}
+
+std::shared_ptr<Listener> ControlThread::local_listener() {
+  if (auto listener = local_listener_.lock()) return listener;
+  auto listener = std::make_shared<Listener>();
+  listener->name = fmt::format("ringlet-{}-{:016x}", getpid(), random_key());
+  listener->socket = listen_local(listener->name);
+  start_serving(*listener, serve(listener->socket));
+  local_listener_ = listener;
+  return listener;
+}
+
+Task<> ControlThread::serve(const Descriptor& socket) {
+  const auto admit = [this](Caller caller) {
+    if (Resident* resident = find(caller.key)) resident->admit(std::move(caller));
+  };
+  return accept_connections(reactor, socket,
+                            {[this](std::uint64_t key) { return identify(key); }, admit,
+                             [this](const Error& error) { fail_all(error); }});
+}
+
+Task<Identity> ControlThread::identify(std::uint64_t key) {
+  while (find(key) == nullptr) {
+    if (!residents_.contains(key)) fail(RINGLET_ERROR_PEER, "it asked for a rank that is not here");
+    co_await reactor.wait_for(&residents_);
+  }
+  const Roster& roster = find(key)->context().roster;
+  co_return Identity{roster.secret, roster.rank, key};
+}
+
+void ControlThread::expect(std::uint64_t key) {
+  residents_[key] = nullptr;
+  mesh.expect(key);
+}
+
+void ControlThread::add(std::uint64_t key, Resident& resident) {
+  residents_[key] = &resident;
+  reactor.notify(&residents_);
+  if (resident.context().roster.size() == 1) return;
+  mesh.add(resident.context());
+  if (status_listener_) return;
+  auto listener = std::make_unique<Listener>();
+  listener->socket =
+      listen_local(fmt::format("{}{:016x}", status_socket_prefix(getpid()), random_key()));
+  start_serving(*listener, serve_status(*this, listener->socket));
+  status_listener_ = std::move(listener);
+}
+
+void ControlThread::remove(std::uint64_t key) noexcept {
+  mesh.remove(key);
+  residents_.erase(key);
+  reactor.notify(&residents_);
+  const auto has_peers = [](const auto& entry) {
+    return entry.second != nullptr && entry.second->context().roster.size() > 1;
+  };
+  if (std::ranges::none_of(residents_, has_peers)) status_listener_.reset();
+}
+
+std::vector<std::uint64_t> ControlThread::keys() const {
+  std::vector<std::uint64_t> keys;
+  keys.reserve(residents_.size());
+  for (const auto& entry : residents_) keys.push_back(entry.first);
+  return keys;
+}
+
+Resident* ControlThread::find(std::uint64_t key) const {
+  const auto found = residents_.find(key);
+  return found != residents_.end() ? found->second : nullptr;
+}
+
+}  // namespace ringlet::core

@@ -1,0 +1,68 @@
+// Communicators made of some of another's ranks.
+#include <algorithm>
+
+#include "base/running_time.hpp"
+#include "control/split.hpp"
+#include "runtime/internal_calls.hpp"
+#include "runtime/setup/setup.hpp"
+
+namespace ringlet::core {
+namespace {
+
+// For the parent's error to arrive, once a member of the child is found to have left.
+constexpr double parents_notice_seconds = 0.05;
+
+// The parent may have failed after this rank got the split's entries, and before another did. That
+// rank never makes the child, and must not be blamed for it.
+void inherit_failure(Communicator& parent, Communicator& child,
+                     const std::vector<int>& parent_ranks) {
+  for (const Deadline end = after(parents_notice_seconds); !parent.errors.failed();) {
+    if (Clock::now() >= end) return;
+    sleep_on({}, after(0.001));
+  }
+  const Error& error = parent.errors.error();
+  std::vector<int> ranks;
+  for (int member = 0; member < child.size; ++member) {
+    if (std::ranges::binary_search(error.ranks(), parent_ranks[member])) ranks.push_back(member);
+  }
+  child.errors.fail(
+      {error.code(), fmt::format("the split failed: in the parent, {}", error.what()), ranks});
+  throw Error(error);
+}
+
+}  // namespace
+
+SharedCommunicator shrink(Communicator& parent, const Configuration& configuration,
+                          const std::vector<int>& excluded) {
+  const Deadline deadline = after(configuration.settings.timeout, running_now());
+  Presence presence = Presence::listening(configuration.settings);
+  presence.info.placement.host = parent.layout.host_of[parent.rank];
+  Roster roster = parent.control().shrink(excluded, presence.info, deadline);
+  return std::make_shared<Communicator>(configuration, std::move(roster), std::move(presence),
+                                        deadline);
+}
+
+SharedCommunicator split(Communicator& parent, const Configure& configure, int color, int key) {
+  try {
+    const Configuration configuration = configure();
+    const Settings& settings = configuration.settings;
+    const bool alone = color == RINGLET_NO_COLOR || parent.size == 1;
+    Presence presence = alone ? Presence::alone(settings) : Presence::listening(settings);
+    presence.info.placement.host = parent.layout.host_of[parent.rank];
+    const std::vector<std::string> entries = share(parent, split_entry(color, key, presence.info),
+                                                   "ringlet_comm_split", settings.timeout);
+    if (color == RINGLET_NO_COLOR) return nullptr;
+    SplitPart part = part_of_color(parent.roster, entries, color);
+    auto child =
+        std::make_shared<Communicator>(configuration, std::move(part.roster), std::move(presence),
+                                       after(settings.timeout, running_now()));
+    if (!child->control().met_all_neighbours()) inherit_failure(parent, *child, part.parent_ranks);
+    return child;
+  } catch (...) {
+    if (!is_own_fault(current_error())) throw;
+    parent.errors.fail_here(current_error());
+    throw Error(parent.errors.error());
+  }
+}
+
+}  // namespace ringlet::core
