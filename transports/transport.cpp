@@ -11,6 +11,10 @@
 namespace ringlet::core {
 namespace {
 
+// Links may share the descriptor that they sleep on, so one may take in another's wake-up. It then
+// has the others look again.
+const char links_under_test = 0;
+
 template <typename Condition>
 Task<> until(Reactor& reactor, Link& link, unsigned interests, Deadline deadline,
              Condition condition) {
@@ -19,8 +23,9 @@ Task<> until(Reactor& reactor, Link& link, unsigned interests, Deadline deadline
     const std::optional<pollfd> target = link.arm(interests);
     if (!target) fail(RINGLET_ERROR_PEER, "the link closed during its test");
     bool ready = false;
-    if (!condition()) ready = co_await reactor.ready(target->fd, target->events, deadline);
+    if (!condition()) ready = co_await reactor.ready(target->fd, target->events, deadline, &links_under_test);
     link.disarm(ready ? target->events : 0);
+    if (ready) reactor.notify(&links_under_test);
   }
 }
 

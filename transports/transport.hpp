@@ -11,6 +11,8 @@
 
 namespace ringlet::core {
 
+class Linger;
+
 struct LinkTerms {
   bool dialed = false;  // true at exactly one end
   std::size_t piece_bytes = 0;
@@ -18,6 +20,7 @@ struct LinkTerms {
   int rail = 0;  // which of the rank's nearest NICs to use, where a link has only one
   const Settings* settings = nullptr;
   int numa_node = -1;  // the rank's, if it is bound to one
+  std::shared_ptr<Linger> linger = nullptr;  // for TCP links, if any
 };
 
 class Provider;

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/running_time.hpp"
+
 namespace ringlet::core {
 
 void CallSequence::record_label(std::uint32_t call, std::string_view label) {
@@ -78,7 +80,7 @@ std::string CallSequence::activity() const {
   const auto& [since, call, peer] =
       std::ranges::min_element(waits_, {}, [](const auto& wait) { return wait.second; })->second;
   return fmt::format("has been in {} for {:.1f} s, and waits for {}", call,
-                     std::chrono::duration<double>(Clock::now() - since).count(),
+                     std::chrono::duration<double>(running_now() - since).count(),
                      peer == nobody ? "any rank" : fmt::format("rank {}", peer));
 }
 

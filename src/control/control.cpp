@@ -2,6 +2,7 @@
 
 #include "base/running_time.hpp"
 #include "control/status_server.hpp"
+#include "transports/tcp/linger.hpp"
 
 namespace ringlet::core {
 namespace {
@@ -10,15 +11,20 @@ namespace {
 constexpr double greeting_seconds = 60;
 constexpr std::chrono::milliseconds join_tick(20);
 
+LinkTerms with_linger(LinkTerms terms, std::shared_ptr<Linger> linger) {
+ terms.linger = std::move(linger);
+ return terms;
+}
+
 }  // namespace
 
 Control::Control(const Roster& roster, ErrorState& errors, const CallSequence& calls,
                  Presence presence, std::vector<const Transport*> transports,
                  const LinkTerms& terms, Deadline deadline)
     : presence_(std::move(presence)),
-      calls_(calls),
+      calls_(calls), linger_(Linger::make(terms.settings->timeout)),
       context_(presence_.thread().reactor, roster, errors),
-      links_(context_, std::move(transports), terms),
+      links_(context_, std::move(transports), with_linger(terms, linger_)),
       inquiry_(context_, calls),
       connections_(context_),
       regroup_(context_, inquiry_) {
@@ -26,7 +32,7 @@ Control::Control(const Roster& roster, ErrorState& errors, const CallSequence& c
     ControlThread& thread = presence_.thread();
     errors.connect(
         [&thread, this](const Notice& notice) { thread.mesh.spread(context_.key(), notice); },
-        [this] { context_.doorbell.ring(); });
+        [this] { linger_->give_up(); context_.doorbell.ring(); });
     {
       const Reactor::Pause pause(thread.reactor);
       thread.add(context_.key(), *this);
@@ -43,7 +49,7 @@ Control::Control(const Roster& roster, ErrorState& errors, const CallSequence& c
   }
 }
 
-Control::~Control() { leave(); }
+Control::~Control() { linger_->wait(); leave(); }
 
 // Afterwards the control thread no longer touches this object.
 void Control::leave() {

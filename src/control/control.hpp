@@ -19,6 +19,7 @@ class Control final : Resident {
   // Returns once this rank's part of the mesh is up, or at the deadline, which is in running time.
   Control(const Roster& roster, ErrorState& errors, const CallSequence& calls, Presence presence,
           std::vector<const Transport*> transports, const LinkTerms& terms, Deadline deadline);
+  // Waits until the peers' hosts have what was sent on the links, which must be gone by then.
   ~Control();
 
   LinkBroker& links() { return links_; }
@@ -46,6 +47,7 @@ class Control final : Resident {
 
   Presence presence_;
   const CallSequence& calls_;
+  std::shared_ptr<Linger> linger_;
   ControlContext context_;
   LinkBroker links_;
   Inquiry inquiry_;

@@ -4,6 +4,7 @@
 
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "net/wire.hpp"
 
 namespace ringlet::core {
 
@@ -16,6 +17,9 @@ Error ErrorState::named(const Error& error) const {
 void ErrorState::fail(const Error& error) { hear({Notice::Kind::failure, named(error)}); }
 
 void ErrorState::fail_here(const Error& error) {
+  if (error.what() == malformed_message && error.ranks().size() == 1) {
+    return fail(error.reworded(fmt::format("{} sent rank {} a malformed frame", roster_.describe(error.ranks()[0]), roster_.rank)));
+  }
   fail({error.code(),
         fmt::format("{} failed: {}", roster_.describe(roster_.rank), error.what()),
         {roster_.rank}});

@@ -22,7 +22,8 @@ class ErrorState {
 
   // The first error sticks, and has been sent to the other ranks by the time this returns.
   void fail(const Error& error);
-  // Blames this rank, for an error that does not say where it happened.
+  // Blames this rank, for an error that does not say where it happened. One from rethrow_from
+  // blames the sender.
   void fail_here(const Error& error);
   void fail_unreachable(int peer, std::string_view reasons);
   bool failed() const { return failed_.load(std::memory_order_acquire); }

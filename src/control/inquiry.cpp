@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/running_time.hpp"
 #include "base/text.hpp"
 
 namespace ringlet::core {
@@ -59,6 +60,21 @@ void Inquiry::lose(const Stall& stall) {
 void Inquiry::lose_if_gone(const Stall& stall, std::function<bool()> still_needed) {
   context_.tasks.post(
       [this, stall, needed = std::move(still_needed)] { return run_check(stall, needed); });
+}
+
+void Inquiry::look_for_a_peer() {
+  if (!searching_.exchange(true)) context_.tasks.post([this] { return run_search(); });
+}
+
+Task<> Inquiry::run_search() {
+  const Roster& roster = context_.roster;
+  for (; peers_gone_ < roster.size() - 1; ++peers_gone_) {
+    const bool gone = co_await is_gone((roster.rank + 1 + peers_gone_) % roster.size());
+    if (gone) continue;
+    searching_ = false;
+    co_return;
+  }
+  all_peers_left_at_ = running_now();
 }
 
 void Inquiry::repeat(double seconds, std::function<void()> check) {

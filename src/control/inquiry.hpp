@@ -31,6 +31,9 @@ class Inquiry {
   // That is asked at both times, on the reactor's thread.
   void lose_if_gone(const Stall& stall, std::function<bool()> still_needed);
 
+  // Finds out whether every peer has left, and when that was seen, in running time, or else `never`.
+  void look_for_a_peer();
+  Deadline all_peers_left_at() const { return all_peers_left_at_; }
   // Calls `check` on the control thread every so often, until the communicator fails or ends.
   void repeat(double seconds, std::function<void()> check);
 
@@ -55,6 +58,7 @@ class Inquiry {
 
  private:
   Task<Status> ask_witness(int peer, std::uint32_t call);
+  Task<> run_search();
   Task<> run_repeated(double seconds, std::function<void()> check);
   Task<> run_comparison(Stall stall);
   Task<> run_dispute(int peer, Error error);
@@ -65,6 +69,9 @@ class Inquiry {
   Task<> check_agreement(int peer, std::vector<Signature> theirs);
 
   ControlContext& context_;
+  std::atomic<Deadline> all_peers_left_at_{never};
+  std::atomic<bool> searching_{false};
+  int peers_gone_ = 0;  // of those that follow this rank in turn
   const CallSequence& calls_;
 };
 

@@ -72,7 +72,8 @@ Error Regroup::difference(const Attempt& attempt, int other, const std::vector<i
 Error Regroup::loss(int member, std::string_view reason) const {
   std::vector<int> ranks = context_.roster.ranks_on_host_of(member);
   std::erase_if(ranks, [&](int rank) {
-    return rank != member && !(context_.errors.is_lost(member) && context_.errors.is_lost(rank));
+    const bool stays = std::ranges::binary_search(attempt_->members, rank);
+    return rank != member && !(stays && context_.errors.is_lost(rank));
   });
   return {RINGLET_ERROR_PEER,
           fmt::format("shrink failed: {} is gone too ({}); exclude {} as well",

@@ -173,7 +173,7 @@ Task<std::string> Connection::receive(Deadline deadline, std::size_t most) {
 
 Task<> Connection::send_file(const Descriptor& file, Deadline deadline) {
   while (true) {
-    const Transfer result = send_token(socket_, &file);
+    const Transfer result = send_descriptor(socket_, file);
     if (result == Transfer::done) co_return;
     if (result == Transfer::closed) fail_closed();
     if (Clock::now() >= deadline) fail_silent();
@@ -184,7 +184,7 @@ Task<> Connection::send_file(const Descriptor& file, Deadline deadline) {
 Task<Descriptor> Connection::receive_file(Deadline deadline) {
   Descriptor file;
   while (true) {
-    const Transfer result = receive_tokens(socket_, 1, file);
+    const Transfer result = receive_descriptor(socket_, file);
     if (result == Transfer::closed) fail_closed();
     if (result == Transfer::done) break;
     co_await wait(POLLIN, deadline);

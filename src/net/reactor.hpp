@@ -61,8 +61,9 @@ class Reactor {
     std::lock_guard<std::mutex> lock_;
   };
 
-  Wait ready(int descriptor, short events, Deadline deadline) {
-    return {*this, {descriptor, events, 0}, deadline, nullptr};
+  // It also ends at a notify with `event`, if that is given.
+  Wait ready(int descriptor, short events, Deadline deadline, const void* event = nullptr) {
+    return {*this, {descriptor, events, 0}, deadline, event};
   }
   Wait sleep(Deadline deadline) { return ready(-1, 0, deadline); }
   // Sleeps until notify is called with the same address, which is only a name.

@@ -38,21 +38,27 @@ struct SocketAddress {
     }
   }
 
-  explicit SocketAddress(const std::string& name) {
+  explicit SocketAddress(std::string_view name) {
     local.sun_family = AF_UNIX;
     size = offsetof(sockaddr_un, sun_path) + 1 +
            name.copy(local.sun_path + 1, sizeof local.sun_path - 1);
   }
 };
 
+SocketAddress datagram_address(std::uint64_t address) {
+  char name[32];
+  const char* end = fmt::format_to(name, "ringlet-wake-{:016x}", address);
+  return SocketAddress(std::string_view(name, end - name));
+}
+
 // Room for the control message that carries one descriptor.
-struct TokenMessage {
+struct DescriptorMessage {
   alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
-  char tokens[64] = {};
-  iovec data;
+  char byte = 0;
+  iovec data{&byte, 1};
   msghdr header{};
 
-  explicit TokenMessage(std::size_t count) : data{tokens, std::min(count, sizeof tokens)} {
+  DescriptorMessage() {
     header.msg_iov = &data;
     header.msg_iovlen = 1;
     header.msg_control = control;
@@ -183,19 +189,30 @@ Task<Descriptor> accept_next(Reactor& reactor, const Descriptor& listener) {
   }
 }
 
-Transfer send_token(const Descriptor& socket, const Descriptor* file) {
-  TokenMessage message(1);
-  if (file != nullptr) {
-    cmsghdr* control = CMSG_FIRSTHDR(&message.header);
-    control->cmsg_level = SOL_SOCKET;
-    control->cmsg_type = SCM_RIGHTS;
-    control->cmsg_len = CMSG_LEN(sizeof(int));
-    const int number = file->get();
-    std::memcpy(CMSG_DATA(control), &number, sizeof number);
-  } else {
-    message.header.msg_control = nullptr;
-    message.header.msg_controllen = 0;
-  }
+Descriptor datagram_socket(std::optional<std::uint64_t> address) {
+  Descriptor made = Descriptor::checked(socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "create a socket");
+  if (!address) return made;
+  const SocketAddress name = datagram_address(*address);
+  if (bind(made.get(), &name.any, name.size) < 0) fail_system("name a socket");
+  return made;
+}
+
+bool send_datagram(const Descriptor& socket, std::uint64_t address) {
+  const SocketAddress name = datagram_address(address);
+  if (sendto(socket.get(), "", 1, MSG_NOSIGNAL, &name.any, name.size) >= 0) return true;
+  if (errno == EAGAIN) return false;
+  if (is_shortage(errno)) fail_system("wake a peer");
+  return true;
+}
+
+Transfer send_descriptor(const Descriptor& socket, const Descriptor& file) {
+  DescriptorMessage message;
+  cmsghdr* control = CMSG_FIRSTHDR(&message.header);
+  control->cmsg_level = SOL_SOCKET;
+  control->cmsg_type = SCM_RIGHTS;
+  control->cmsg_len = CMSG_LEN(sizeof(int));
+  const int number = file.get();
+  std::memcpy(CMSG_DATA(control), &number, sizeof number);
   if (sendmsg(socket.get(), &message.header, MSG_NOSIGNAL) == 1) return Transfer::done;
   if (errno == EPIPE || errno == ECONNRESET) return Transfer::closed;
   // All of a user's descriptors in flight count against the open-file limit, until they land.
@@ -203,8 +220,8 @@ Transfer send_token(const Descriptor& socket, const Descriptor* file) {
   fail_system("write to a Unix socket");
 }
 
-Transfer receive_tokens(const Descriptor& socket, std::size_t most, Descriptor& file) {
-  TokenMessage message(most);
+Transfer receive_descriptor(const Descriptor& socket, Descriptor& file) {
+  DescriptorMessage message;
   const ssize_t count = recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC);
   if (count < 0 && errno == EAGAIN) return Transfer::later;
   if (count < 0 && is_shortage(errno)) fail_system("read from a Unix socket");

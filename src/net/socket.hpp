@@ -32,11 +32,16 @@ Task<Descriptor> connect_tcp(Reactor& reactor, Address address, std::uint16_t po
 Task<Descriptor> connect_local(Reactor& reactor, std::string name, Deadline deadline);
 Task<Descriptor> accept_next(Reactor& reactor, const Descriptor& listener);
 
+// A Unix datagram socket, named by `address` if that is given. Its datagrams carry nothing.
+Descriptor datagram_socket(std::optional<std::uint64_t> address = std::nullopt);
+// Allocates nothing. Gives false if there is no room for now, and true if nobody has the address.
+bool send_datagram(const Descriptor& socket, std::uint64_t address);
+
 enum class Transfer { done, later, closed };
 
-// One byte on a Unix socket, with a descriptor if `file` is not null.
-Transfer send_token(const Descriptor& socket, const Descriptor* file = nullptr);
-// Takes up to `most` such bytes, and stops after one with a descriptor, which it puts in `file`.
-Transfer receive_tokens(const Descriptor& socket, std::size_t most, Descriptor& file);
+// A descriptor, with one byte, on a Unix socket.
+Transfer send_descriptor(const Descriptor& socket, const Descriptor& file);
+// `file` stays empty if the byte came without one.
+Transfer receive_descriptor(const Descriptor& socket, Descriptor& file);
 
 }  // namespace ringlet::core

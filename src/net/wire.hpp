@@ -21,6 +21,17 @@ concept Plain = std::has_unique_object_representations_v<T> && !std::is_pointer_
 // What a Reader's error says.
 inline constexpr std::string_view malformed_message = "it sent a malformed message";
 
+// In a handler, around the reading of what `peer` sent. Throws the same error, but one about a
+// malformed message now blames that peer.
+[[noreturn]] inline void rethrow_from(int peer) {
+  try {
+    throw;
+  } catch (const Error& error) {
+    if (error.what() != malformed_message || !error.ranks().empty()) throw;
+    throw Error(error.code(), error.what(), {peer});
+  }
+}
+
 class Writer {
  public:
   template <Plain T>

@@ -12,6 +12,7 @@
 #include <type_traits>
 #include <unordered_map>
 
+#include "base/error.hpp"
 #include "base/text.hpp"
 #include "topology/limits.hpp"
 #include "topology/probe.hpp"
@@ -57,7 +58,11 @@ double crowding_of(const std::vector<const Placement*>& ranks) {
 std::uint64_t host_identity() {
   // Host names repeat across containers and cloned machines; a boot's id does not.
   std::string kernel;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> kernel;
+  std::ifstream file("/proc/sys/kernel/random/boot_id");
+  // Going by the name this once would put the rank on a host of its own.
+  if (!file && (errno == EMFILE || errno == ENFILE || errno == ENOMEM)) fail_system("read the boot id");
+  file.exceptions(std::ios::badbit);
+  if (file) file >> kernel;
   if (utsname system{}; kernel.empty() && uname(&system) == 0) kernel = system.nodename;
   struct stat network {};
   if (stat("/proc/thread-self/ns/net", &network) != 0) stat("/proc/self/ns/net", &network);

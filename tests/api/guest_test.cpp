@@ -151,6 +151,11 @@ TEST_CASE("a rank that waits for a late one sleeps") {
 TEST_CASE("a thousand communicators leave no descriptor, thread or mapping behind") {
   run_processes({0, 0}, {}, [](Communicator& parent) {
     check_sum(parent.split(0));
+    // A thread gets its descriptors for sleeping the first time that it has to.
+    for (const int late : {0, 1, 0, 1}) {
+      if (parent.rank() == late) sleep_seconds(0.05);
+      parent.barrier();
+    }
     const auto held = [] {
       return std::vector{entries_in("/proc/self/fd"), entries_in("/proc/self/task"),
                          shared_mappings()};

@@ -3,6 +3,7 @@ suites += {
     'sources': files(
       '../transports/journal.cpp',
       'arguments_test.cpp',
+      'blame_test.cpp',
       'completion_test.cpp',
       'faults_test.cpp',
       'guest_test.cpp',
@@ -17,6 +18,7 @@ suites += {
       'rows_setup_test.cpp',
       'rows_test.cpp',
       'setup_test.cpp',
+      'sharing_test.cpp',
     ),
     'dependencies': [job_dep, ddp_dep, net_dep],
   },
@@ -26,4 +28,5 @@ suites += {
 # Sanitizers change how memory is allocated and counted.
 if get_option('b_sanitize') == 'none'
   suites += {'footprint': {'sources': files('footprint_test.cpp'), 'dependencies': job_dep}}
+  suites += {'shortage': {'sources': files('shortage_test.cpp', 'saboteur.cpp'), 'dependencies': [job_dep, dl_dep]}}
 endif

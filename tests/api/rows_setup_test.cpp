@@ -196,20 +196,23 @@ TEST_CASE("ranks meet at an address that the caller names") {
 }
 
 TEST_CASE("a control connection that is cut between living ranks is not called a death") {
-  run_processes({0, 0}, {}, [](Communicator& helper) {
+  const std::set<long> inherited = unix_connections();
+  run_processes({0, 0}, {}, [&](Communicator& helper) {
     const ringlet_id_t id = shared_id(helper);
-    const std::set<long> earlier = unix_connections();
+    const ringlet_id_t last = shared_id(helper);
     const Communicator comm(id, helper.rank(), 2, Config());
     helper.barrier();
     for (const long number : unix_connections()) {
-      if (helper.rank() == 1 || earlier.contains(number)) continue;
-      syscall(SYS_shutdown, number, SHUT_RDWR);
-      break;
+      if (helper.rank() == 0 && !inherited.contains(number)) syscall(SYS_shutdown, number, SHUT_RDWR);
     }
+    // They share their connections, so both hear of it.
+    for (const Communicator* each : {&comm, static_cast<const Communicator*>(&helper)}) {
     expect_error(RINGLET_ERROR_PEER, {"is alive, but its connection to rank"}, [&] {
-      for (;; sleep_seconds(0.01)) comm.throw_if_failed();
+      for (;; sleep_seconds(0.01)) each->throw_if_failed();
     });
-    helper.barrier();
+    }
+    // Neither may leave while the other still asks whether it lives.
+    Communicator(last, helper.rank(), 2, Config()).barrier();
   });
 }
 

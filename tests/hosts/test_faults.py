@@ -51,6 +51,17 @@ def test_a_host_that_drops_off_silently_is_named(
         assert "timed out on rank" not in text
 
 
+def test_a_lost_host_lists_all_its_ranks(cluster: Cluster, tmp_path: Path) -> None:
+    hosts = cluster.add_hosts(2)
+    homes = [hosts[0], hosts[1], hosts[0], hosts[1], hosts[1]]
+    with endless_job(homes, tmp_path, RINGLET_PEER_TIMEOUT="2") as children:
+        time.sleep(0.5)
+        cluster.switch.shell(f"ip link set {hosts[1].port('eth0')} nomaster")
+        assert [child.wait(SECONDS) for child in children] == [1] * 5
+    for rank in (0, 2):
+        assert "ranks 1, 3-4 are on that host" in (tmp_path / str(rank)).read_text()
+
+
 def test_a_small_dev_shm(cluster: Cluster) -> None:
     (host,) = cluster.add_hosts(1)
     host.shell("mount -t tmpfs -o size=1M tmpfs /dev/shm")

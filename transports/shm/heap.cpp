@@ -46,6 +46,14 @@ struct Heap {
   std::uint64_t end = 0;
   std::map<std::uintptr_t, std::shared_ptr<Allocation>> allocations;
 
+  // A forked child starts a file of its own.
+  void open() {
+ if (owner == getpid()) return;
+ file = create_shared_file("ringlet-heap");
+ owner = getpid();
+ end = 0;
+}
+
   // The allocation that holds the address, or else the next one.
   auto from(std::uintptr_t address) {
     const auto next = allocations.upper_bound(address);
@@ -108,11 +116,7 @@ void* heap_allocate(std::size_t bytes) {
   bytes = round_up(bytes, page_size());
   Heap& self = heap();
   const std::lock_guard lock(self.mutex);
-  if (self.owner != getpid()) {
-    self.file = create_shared_file("ringlet-heap");
-    self.owner = getpid();
-    self.end = 0;
-  }
+  self.open();
   const std::uint64_t position = self.end;
   grow_shared_file(self.file, position + bytes);
   self.end = position + bytes;
@@ -141,7 +145,10 @@ std::shared_ptr<void> heap_hold(const std::byte* memory) {
   return heap().holding(memory);
 }
 
-const Descriptor& heap_file() { return heap().file; }
+const Descriptor& heap_file() {
+ const std::lock_guard lock(heap().mutex);
+ heap().open();
+ return heap().file; }
 
 void heap_revoke(std::byte* memory, std::size_t bytes) {
   const std::lock_guard lock(heap().mutex);

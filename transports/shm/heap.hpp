@@ -17,7 +17,7 @@ void heap_free(void* memory);
 // While this lives, the allocation that holds the address keeps its pages, even if it is freed.
 // Null if no allocation holds it.
 std::shared_ptr<void> heap_hold(const std::byte* memory);
-// Valid once anything has been allocated.
+// Made at the first use.
 const Descriptor& heap_file();
 // Maps zeroed private pages over all that the range touches, so that a peer's late write lands
 // nowhere. The allocation is ordinary memory from then on.
@@ -46,10 +46,10 @@ class HeapFinder {
   std::uint64_t generation_ = 0;
 };
 
-// A peer's heap, mapped a window at a time.
+// A peer's heap, mapped a window at a time. The file must outlive it.
 class PeerHeap {
  public:
-  explicit PeerHeap(Descriptor file) : file_(std::move(file)) {}
+  explicit PeerHeap(const Descriptor& file) : file_(file) {}
 
   // For at most a piece. The result outlives the next few calls.
   std::byte* at(std::uint64_t position, std::size_t bytes);
@@ -61,7 +61,7 @@ class PeerHeap {
     std::uint64_t last_use = 0;
   };
 
-  Descriptor file_;
+  const Descriptor& file_;
   std::uint64_t size_ = 0;
   std::uint64_t uses_ = 0;
   std::array<Window, 32> windows_;

@@ -68,6 +68,10 @@ struct Side {
   // The Interests that this side sleeps on. It stores here and then looks for work; the other side
   // stores work and then looks here. All four are sequentially consistent, so one sees the other.
   alignas(apart) std::atomic<std::uint32_t> sleeping;
+  // The address of the thread that sleeps. The store to `sleeping` releases it.
+  std::atomic<std::uint64_t> sleeper;
+  // Set when this side is destroyed. Like a frame, it counts as work for `sleeping`.
+  std::atomic<std::uint32_t> closed;
   // Set before this side's caller gets back memory that is still lent.
   std::atomic<std::uint32_t> abandoned;
   SlotState slots[slots_per_side];

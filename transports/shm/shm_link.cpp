@@ -1,8 +1,10 @@
 #include "transports/shm/shm_link.hpp"
 
+#include "base/fork.hpp"
 #include "net/wire.hpp"
 #include "transports/shm/heap.hpp"
 #include "transports/shm/layout.hpp"
+#include "transports/shm/peer_process.hpp"
 
 namespace ringlet::core {
 namespace {
@@ -24,8 +26,8 @@ void prefetch_to_write(const void* address) {
 
 class ShmLink final : public Link {
  public:
-  ShmLink(Descriptor socket, Mapping region, const LinkTerms& terms)
-      : socket_(std::move(socket)),
+  ShmLink(std::shared_ptr<PeerProcess> peer, Mapping region, const LinkTerms& terms)
+      : peer_(std::move(peer)),
         region_(std::move(region)),
         piece_bytes_(terms.piece_bytes),
         sides_(reinterpret_cast<Side*>(region_.data())),
@@ -33,6 +35,16 @@ class ShmLink final : public Link {
         mine_(sides_[terms.dialed ? 0 : 1]),
         theirs_(sides_[terms.dialed ? 1 : 0]),
         first_slot_(terms.dialed ? 0 : slots_per_side) {}
+
+  ~ShmLink() override {
+    if (forks_ != fork_count) return;  // the link is still the parent's
+    mine_.closed.store(1);
+    try {
+      wake(wants_frame | wants_room);
+    } catch (...) {
+      // The peer sees the close when it next wakes.
+    }
+  }
 
   bool has_room(std::size_t bytes) override {
     if (sent_ >= inline_slot_count && !returned(sent_ - inline_slot_count + 1)) return false;
@@ -105,13 +117,23 @@ class ShmLink final : public Link {
 
   std::optional<pollfd> arm(unsigned interests) override {
     if (closed_) return std::nullopt;
+    Sleeper& sleeper = Sleeper::of_this_thread();
+    if (watcher_ != sleeper.address()) {
+      sleeper.watch(*peer_);
+      watcher_ = sleeper.address();
+      mine_.sleeper.store(watcher_, std::memory_order_relaxed);
+    }
     mine_.sleeping.fetch_or(interests);
-    return pollfd{socket_.get(), POLLIN, 0};
+    // Only disarm may note the close, so that the caller looks for frames once more after it.
+    if (peer_has_left()) peer_->wake(watcher_);
+    return sleeper.arm();
   }
 
   void disarm(short found) override {
     mine_.sleeping.store(0, std::memory_order_relaxed);
-    if (found != 0) drain_socket();
+    if (found == 0) return;
+    Sleeper::of_this_thread().clear();
+    closed_ = peer_has_left();
   }
 
   void abandon() override {
@@ -145,7 +167,7 @@ class ShmLink final : public Link {
   // Where the frame that is held asked for its answer.
   std::byte* place_in_peer_heap(std::size_t bytes) {
     place_ = Place::landed;
-    return peer_heap().at(held_answer_to_, bytes);
+    return peer_heap_.at(held_answer_to_, bytes);
   }
 
   bool try_to_lend(const std::byte* home, std::size_t bytes) {
@@ -202,12 +224,9 @@ class ShmLink final : public Link {
     if (behind < sent_ - returned_) returned_ = sent_ - behind;
   }
 
-  // The range's position in this process's heap, if it is there and the peer has that heap.
+  // The range's position in this process's heap, if it is there.
   std::optional<std::uint64_t> share(const std::byte* memory, std::size_t bytes) {
-    if (memory == nullptr) return std::nullopt;
-    const std::optional<std::uint64_t> position = finder_.position_of(memory, bytes);
-    if (position && !heap_sent_) heap_sent_ = send_token(socket_, &heap_file()) == Transfer::done;
-    return heap_sent_ ? position : std::nullopt;
+    return memory != nullptr ? finder_.position_of(memory, bytes) : std::nullopt;
   }
 
   std::uint64_t grant(std::byte* memory, std::size_t bytes) {
@@ -235,7 +254,7 @@ class ShmLink final : public Link {
       Reader::require(bytes <= eager_buffer_bytes && eager_buffer < eager_buffer_count);
       return theirs_.eager_buffers[eager_buffer];
     }
-    if (place == Place::lent) return peer_heap().at(inline_slot.positions.lent, bytes);
+    if (place == Place::lent) return peer_heap_.at(inline_slot.positions.lent, bytes);
     if (place == Place::landed) {
       Reader::require(granted_.size() == bytes);
       return std::exchange(granted_, {}).data();
@@ -245,28 +264,14 @@ class ShmLink final : public Link {
     return slots_ + *held_slot_ * piece_bytes_;
   }
 
-  // The descriptor was sent before the first inline slot that needs it.
-  PeerHeap& peer_heap() {
-    if (!peer_heap_) drain_socket();
-    Reader::require(peer_heap_ != nullptr);
-    return *peer_heap_;
+  bool peer_has_left() const { return theirs_.closed.load() != 0 || peer_->has_ended(); }
+
+  void wake(unsigned events) {
+    if ((theirs_.sleeping.load() & events) != 0 && theirs_.sleeping.exchange(0) != 0)
+      peer_->wake(theirs_.sleeper.load(std::memory_order_relaxed));
   }
 
-  void drain_socket() {
-    Descriptor file;
-    Transfer result = Transfer::done;
-    while (result == Transfer::done) result = receive_tokens(socket_, SIZE_MAX, file);
-    if (file && !peer_heap_) peer_heap_ = std::make_unique<PeerHeap>(std::move(file));
-    closed_ = result == Transfer::closed;
-  }
-
-  void wake(Interest event) {
-    if ((theirs_.sleeping.load() & event) != 0 && theirs_.sleeping.exchange(0) != 0) {
-      send_token(socket_);
-    }
-  }
-
-  Descriptor socket_;
+  std::shared_ptr<PeerProcess> peer_;
   Mapping region_;
   std::size_t piece_bytes_;
   Side* sides_;
@@ -275,6 +280,8 @@ class ShmLink final : public Link {
   Side& theirs_;
   std::size_t first_slot_;
   bool closed_ = false;
+  std::uint64_t watcher_ = 0;  // the address of the last Sleeper
+  std::uint32_t forks_ = fork_count;
 
   // Sending, and the frame between begin_send and end_send.
   std::uint64_t sent_ = 0;
@@ -299,8 +306,7 @@ class ShmLink final : public Link {
 
   // Heaps, and the place in ours that the peer may still write.
   HeapFinder finder_;
-  bool heap_sent_ = false;
-  std::unique_ptr<PeerHeap> peer_heap_;
+  PeerHeap peer_heap_{peer_->heap()};
   std::span<std::byte> granted_;
 };
 
@@ -316,7 +322,13 @@ Task<std::unique_ptr<Link>> establish(Connection connection, LinkTerms terms) {
     Reader::require(file_size(file) == bytes);
   }
   Mapping region(file, 0, bytes);
-  co_return std::make_unique<ShmLink>(connection.take_socket(), std::move(region), terms);
+  file = {};
+  std::shared_ptr<PeerProcess> peer = co_await PeerProcess::meet(connection, terms.deadline);
+  auto link = std::make_unique<ShmLink>(std::move(peer), std::move(region), terms);
+  // Until both ends have their link, only the connection would show that one has given up.
+  co_await connection.send("", terms.deadline);
+  co_await connection.receive(terms.deadline);
+  co_return link;
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "base/mapping.hpp"
 #include "transports/frame_header.hpp"
+#include "transports/tcp/linger.hpp"
 #include "transports/tcp/paths.hpp"
 
 namespace ringlet::core {
@@ -44,6 +45,16 @@ class TcpLink final : public Link {
         fail_system("watch a socket");
       strands_.push_back({std::move(socket)});
     }
+  }
+
+  ~TcpLink() override {
+    if (!linger_) return;
+    for (Strand& strand : strands_) linger_->retire(std::move(strand.socket));
+  }
+
+  void use_linger(std::shared_ptr<Linger> linger) {
+    linger_ = std::move(linger);
+    for (const Strand& strand : strands_) linger_->add(strand.socket);
   }
 
   bool has_room(std::size_t /*bytes*/) override { return flush(); }
@@ -150,8 +161,9 @@ class TcpLink final : public Link {
   }
 
   void note_error(const char* action) {
-    if (errno == EFAULT) fail_system(fmt::format("{} the call's buffer", action), EFAULT);
-    if (errno != EAGAIN) closed_ = true;
+    const int reason = errno;
+    if (reason == EFAULT || is_shortage(reason)) fail_system(fmt::format("{} the call's buffer", action), reason);
+    if (reason != EAGAIN) closed_ = true;
   }
 
   // Reads the next header, and decides where its payload goes.
@@ -184,6 +196,7 @@ class TcpLink final : public Link {
   }
 
   std::vector<Strand> strands_;
+  std::shared_ptr<Linger> linger_;
   Descriptor events_;  // of all the sockets, if there are several
   std::size_t piece_bytes_;
   bool closed_ = false;
@@ -202,13 +215,15 @@ class TcpLink final : public Link {
 
 Task<std::unique_ptr<Link>> establish(Connection connection, LinkTerms terms) {
   std::vector<Descriptor> sockets = co_await open_sockets(std::move(connection), terms);
-  co_return make_tcp_link(std::move(sockets), terms.piece_bytes);
+  co_return make_tcp_link(std::move(sockets), terms.piece_bytes, terms.linger);
 }
 
 }  // namespace
 
-std::unique_ptr<Link> make_tcp_link(std::vector<Descriptor> sockets, std::size_t piece_bytes) {
-  return std::make_unique<TcpLink>(std::move(sockets), piece_bytes);
+std::unique_ptr<Link> make_tcp_link(std::vector<Descriptor> sockets, std::size_t piece_bytes, std::shared_ptr<Linger> linger) {
+  auto link = std::make_unique<TcpLink>(std::move(sockets), piece_bytes);
+  if (linger) link->use_linger(std::move(linger));
+  return link;
 }
 
 const Transport tcp_transport{"tcp", false, 12e-6, 2.5e9, establish};

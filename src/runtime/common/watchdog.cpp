@@ -1,6 +1,9 @@
 #include "runtime/common/watchdog.hpp"
 
+#include <numeric>
+
 #include "base/log.hpp"
+#include "base/running_time.hpp"
 
 namespace ringlet::core {
 namespace {
@@ -30,12 +33,32 @@ Stall Watchdog::stall_of(const Operation& operation, int peer) const {
 }
 
 Deadline Watchdog::tend(Operation& operation, int peer, Deadline now) {
+  const Clock::duration suspended = time_suspended();
+  const Deadline next = tend_in_running_time(operation, peer, now - suspended);
+  return next == never ? never : next + suspended;
+}
+
+// A receive from any rank has no one link whose closing would end it.
+void Watchdog::look_for_senders(Operation& operation, Deadline now) {
+  StallState& stall = operation.stall;
+  // They must have left before the last look, so that the engine has since read all that they sent.
+  const Deadline last_look = after(-first_comparison_seconds, stall.next_comparison);
+  stall.next_comparison = after(first_comparison_seconds, now);
+  if (inquiry_.all_peers_left_at() > last_look) return inquiry_.look_for_a_peer();
+  stall.condemned = true;
+  std::vector<int> peers(roster_.size());
+  std::iota(peers.begin(), peers.end(), 0);
+  std::erase(peers, roster_.rank);
+  errors_.fail({RINGLET_ERROR_PEER, fmt::format("{} cannot complete on rank {}: every other rank has exited or destroyed its communicator", stall_of(operation, CallSequence::nobody).what, roster_.rank), peers});
+}
+
+Deadline Watchdog::tend_in_running_time(Operation& operation, int peer, Deadline now) {
   StallState& stall = operation.stall;
   const Call& call = operation.call;
   if (stall.condemned) return never;
   if (stall.since == never) {
     stall.since = now;
-    if (!call.is_point_to_point()) stall.next_comparison = after(first_comparison_seconds, now);
+    if (!call.is_point_to_point() || (peer == CallSequence::nobody && roster_.size() > 1)) stall.next_comparison = after(first_comparison_seconds, now);
   }
   const Deadline stalled = after(stall_seconds, stall.since);
   if (now >= stalled) {
@@ -49,7 +72,9 @@ Deadline Watchdog::tend(Operation& operation, int peer, Deadline now) {
     inquiry_.time_out(stall_of(operation, peer), call.timeout);
     return never;
   }
-  if (now >= stall.next_comparison) {
+  if (now >= stall.next_comparison && call.is_point_to_point()) {
+    look_for_senders(operation, now);
+  } else if (now >= stall.next_comparison) {
     stall.next_comparison = after(comparison_seconds, now);
     inquiry_.compare(stall_of(operation, peer));
   }

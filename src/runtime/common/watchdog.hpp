@@ -1,5 +1,6 @@
 // Keeps time for the operations that wait: compares signatures, warns, and in the end times out.
 // An operation's clock starts when it first keeps its rank waiting, so the hot path reads no clock.
+// It stands still while the process is suspended.
 // It keeps its notes in the operation, so both engines can use it at once.
 #pragma once
 
@@ -34,6 +35,8 @@ class Watchdog {
   }
 
  private:
+  Deadline tend_in_running_time(Operation& operation, int peer, Deadline now);
+  void look_for_senders(Operation& operation, Deadline now);
   Stall stall_of(const Operation& operation, int peer) const;
 
   const Roster& roster_;

@@ -136,8 +136,10 @@ bool Executor::resolve(ResolvedStep& resolved, const Call& call, const Step& ste
       if (!steps.empty()) ++unfinished_lanes_;
     }
   }
-  // Links are asked for all at once, so that their handshakes overlap.
-  for (int& lane = plan.lanes_with_links; lane < lanes_; ++lane) {
+  // Links are asked for all at once, so that their handshakes overlap. In an uneven call a peer
+  // with one piece never uses the second copy's links, and may have left before they are made.
+  const int certain = is_uneven(current_->signature.collective) ? lanes_ / copies : lanes_;
+  for (int& lane = plan.lanes_with_links; lane < certain; ++lane) {
     for (const Step& step : *cursors_[lane].steps)
       step.for_each_peer([&](int peer) { links_.get(peer, lane_channel(lane)); });
   }
@@ -232,7 +234,7 @@ std::byte* Executor::memory_of(Store store, const ResolvedStep& resolved, const 
       landing = {call.output.data + resolved.output_offset, expected.bytes};
     Link*& link = resolved.sources[i];
     if (link == nullptr) link = links_.get(port.peer, lane_channel(resolved.lane));
-    const Frame* frame = link != nullptr ? link->receive(landing) : nullptr;
+    const Frame* frame = link != nullptr ? receive_frame(*link, port.peer, landing) : nullptr;
     if (frame == nullptr) {
       links_.waits.push_back({link, port.peer, wants_frame, true});
       ready = false;

@@ -25,6 +25,14 @@ struct Withdrawn : std::exception {
   int peer;
 };
 
+inline const Frame* receive_frame(Link& link, int peer, std::span<std::byte> landing) {
+  try {
+    return link.receive(landing);
+  } catch (...) {
+    rethrow_from(peer);
+  }
+}
+
 inline void release_frame(Link& link, int peer) {
   if (!link.release()) throw Withdrawn{peer};
 }

@@ -214,8 +214,12 @@ bool Matcher::awaits_frame(int rank, const Peer& peer) const {
 
 bool Matcher::read(int rank, Peer& peer, Link& link) {
   int frames = 0;
+  try {
   while (frames < frames_per_advance && awaits_frame(rank, peer) && read_frame(rank, peer, link))
     ++frames;
+  } catch (...) {
+    rethrow_from(rank);
+  }
   return frames > 0;
 }
 
@@ -298,7 +302,7 @@ void Matcher::match(Operation& receive, const Message& message) {
     peer.accepts.emplace_back(sent.call, &receive);
     return;
   } else {
-    Reader::require(message.header.bytes == receive.bytes);
+    if (message.header.bytes != receive.bytes) throw Error(RINGLET_ERROR_PEER, std::string(malformed_message), {source});
     copy_bytes(call.output.data, message.payload, receive.bytes);
     peer.matched += receive.bytes + overhead;
     return_credit(source, peer);

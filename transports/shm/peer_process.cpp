@@ -1,0 +1,119 @@
+#include "transports/shm/peer_process.hpp"
+
+#include <fcntl.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "base/fork.hpp"
+#include "base/per_process.hpp"
+#include "transports/shm/heap.hpp"
+
+namespace ringlet::core::shm {
+namespace {
+
+struct Processes {
+  Processes() {
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0) fail_system("create a pipe");
+    exit_pipe = Descriptor(ends[0]);
+    held_open = Descriptor(ends[1]);
+  }
+
+  Descriptor exit_pipe;
+  Descriptor held_open;  // by this process alone: a forked child loses it
+  std::mutex mutex;
+  std::map<std::pair<ino_t, ino_t>, std::weak_ptr<PeerProcess>> peers;
+};
+
+ino_t inode_of(const Descriptor& file) {
+  struct stat status {};
+  if (fstat(file.get(), &status) < 0) fail_system("identify a peer's file");
+  return status.st_ino;
+}
+
+enum class Event : std::uint32_t { wake_up, exit };
+
+bool add_to(const Descriptor& events, const Descriptor& source, std::uint32_t flags, Event kind) {
+  epoll_event event{flags, {.u32 = static_cast<std::uint32_t>(kind)}};
+  return epoll_ctl(events.get(), EPOLL_CTL_ADD, source.get(), &event) == 0;
+}
+
+}  // namespace
+
+Task<std::shared_ptr<PeerProcess>> PeerProcess::meet(Connection& connection, Deadline deadline) {
+  auto& processes = per_process<Processes>();
+  co_await connection.send_file(processes.exit_pipe, deadline);
+  co_await connection.send_file(heap_file(), deadline);
+  Descriptor exit_pipe = co_await connection.receive_file(deadline);
+  Descriptor heap = co_await connection.receive_file(deadline);
+  const std::lock_guard lock(processes.mutex);
+  std::erase_if(processes.peers, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<PeerProcess>& known = processes.peers[{inode_of(exit_pipe), inode_of(heap)}];
+  std::shared_ptr<PeerProcess> peer = known.lock();
+  if (!peer) known = peer = std::make_shared<PeerProcess>(std::move(exit_pipe), std::move(heap));
+  co_return peer;
+}
+
+PeerProcess::PeerProcess(Descriptor exit_pipe, Descriptor heap)
+    : exit_pipe_(std::move(exit_pipe)), heap_(std::move(heap)), socket_(datagram_socket()) {}
+
+void PeerProcess::check_all() {
+  auto& processes = per_process<Processes>();
+  const std::lock_guard lock(processes.mutex);
+  for (const auto& [inodes, known] : processes.peers) {
+    const std::shared_ptr<PeerProcess> peer = known.lock();
+    if (!peer || peer->ended_) continue;
+    pollfd pipe{peer->exit_pipe_.get(), 0, 0};
+    peer->ended_ = poll(&pipe, 1, 0) > 0;
+  }
+}
+
+void PeerProcess::wake(std::uint64_t address) const {
+  // A socket also refuses once too many of its datagrams lie unread anywhere. A new one refuses only
+  // if this sleeper's queue is full, which wakes it as well.
+  if (!send_datagram(socket_, address)) send_datagram(datagram_socket(), address);
+}
+
+Sleeper& Sleeper::of_this_thread() {
+  thread_local std::optional<Sleeper> own;
+  if (!own || own->forks_ != fork_count.load(std::memory_order_relaxed)) own.emplace();
+  return *own;
+}
+
+Sleeper::Sleeper()
+    : address_(random_key()), socket_(datagram_socket(address_)),
+      events_(Descriptor::checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")), forks_(fork_count) {
+  if (!add_to(events_, socket_, EPOLLIN, Event::wake_up)) fail_system("watch a socket");
+}
+
+void Sleeper::watch(const PeerProcess& peer) const {
+  if (!add_to(events_, peer.exit_pipe(), EPOLLONESHOT, Event::exit) && errno != EEXIST)
+    fail_system("watch a peer's process");
+}
+
+pollfd Sleeper::arm() {
+  armed_ = true;
+  return {events_.get(), POLLIN, 0};
+}
+
+void Sleeper::clear() {
+  if (!std::exchange(armed_, false)) return;
+  epoll_event events[16];
+  const int count = epoll_wait(events_.get(), events, std::size(events), 0);
+  for (int i = 0; i < count; ++i) {
+    if (static_cast<Event>(events[i].data.u32) == Event::exit) {
+      PeerProcess::check_all();
+    } else {
+      mmsghdr datagrams[16] = {};
+      recvmmsg(socket_.get(), datagrams, std::size(datagrams), 0, nullptr);
+    }
+  }
+}
+
+}  // namespace ringlet::core::shm
