@@ -1,17 +1,20 @@
 """Runs commands within deadlines, logs what they print, and keeps the rows of one table."""
 
 import contextlib
+import math
 import os
 import shlex
 import signal
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 OK, FAILED, NOT_RUN = "ok", "FAILED", "not run"
 SHOWN_LINES = 15
+POLL_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Command:
         self.words = words
         self.start = time.monotonic()
         # A pipe would be held open by any process that outlives the command.
-        self.output = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
+        self.output = tempfile.TemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(
             words,
             cwd=folder,
@@ -46,14 +49,24 @@ class Command:
             start_new_session=True,
         )
 
-    def finish(self, deadline: float) -> Outcome:
-        status = None
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            status = self.process.wait(max(0, deadline - time.monotonic()))
-        self.stop()
-        with self.output:
-            self.output.seek(0)
-            return Outcome(status, self.output.read())
+    def finish(self, deadline: float, on_line: Callable[[str], None]) -> Outcome:
+        """Gives each line of the output to `on_line` soon after it is printed."""
+        status, printed, given = None, b"", 0
+        while True:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                status = self.process.wait(min(max(0, deadline - time.monotonic()), POLL_SECONDS))
+            if ended := status is not None or time.monotonic() >= deadline:
+                self.stop()
+            # The command shares the file's position, which must stay at its end.
+            while more := os.pread(self.output.fileno(), 1 << 20, len(printed)):
+                printed += more
+            whole = len(printed) if ended else printed.rfind(b"\n") + 1
+            for line in printed[given:whole].decode(errors="replace").splitlines():
+                on_line(line)
+            given = whole
+            if ended:
+                self.output.close()
+                return Outcome(status, printed.decode(errors="replace"))
 
     def stop(self) -> None:
         # SIGTERM first, which Ninja passes on to the groups of its compilers.
@@ -77,13 +90,26 @@ class Runner:
         self.running.add(command)
         return command
 
-    def finish(self, command: Command, deadline: float | None = None) -> Outcome:
-        outcome = command.finish(min(self.deadline, deadline or self.deadline))
+    def write(self, text: str) -> None:
+        with self.log.open("a") as log:
+            print(text, file=log)
+
+    def finish(
+        self,
+        command: Command,
+        deadline: float = math.inf,
+        on_line: Callable[[str], None] = lambda _: None,
+    ) -> Outcome:
+        def log_line(line: str) -> None:
+            self.write(line)
+            on_line(line)
+
+        title = f"$ {shlex.join(command.words)}"
+        self.write(title)
+        outcome = command.finish(min(self.deadline, deadline), log_line)
         self.running.remove(command)
         seconds = time.monotonic() - command.start
-        title = f"$ {shlex.join(command.words)}  # {seconds:.1f} s"
-        with self.log.open("a") as log:
-            log.write(f"{title}, {'ok' if outcome.ok else outcome.failure}\n{outcome.output}\n")
+        self.write(f"# {seconds:.1f} s, {'ok' if outcome.ok else outcome.failure}\n")
         if not outcome.ok:
             last_lines = outcome.output.splitlines()[-SHOWN_LINES:]
             print(f"{title[:200]}: {outcome.failure}", *last_lines, sep="\n    ", flush=True)
@@ -97,7 +123,13 @@ class Runner:
             command.stop()
 
     def note(self, check: str, result: str, verdict: str) -> None:
+        """Shows the row at once, in case the machine is lost before the table."""
         self.rows.append((check, result, verdict))
+        self.write(f"{verdict}: {check}: {result}")
+        print(f"    {verdict}: {check}: {result}", flush=True)
+
+    def has_failed(self, first_row: int = 0) -> bool:
+        return any(verdict == FAILED for _, _, verdict in self.rows[first_row:])
 
     def judge(self, check: str, outcome: Outcome, result: str) -> bool:
         self.note(check, result if outcome.ok else outcome.failure, OK if outcome.ok else FAILED)

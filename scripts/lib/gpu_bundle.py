@@ -7,6 +7,7 @@ The archive is the working tree, and in subprojects/bundled/:
     python/      Meson and pytest, from build/venv
     digits/      the one function of scikit-learn that the training example calls, with its data
     origin.json  the processor and the C library that lib/ was built for
+    prebuilt     if the archive also holds the binaries, under build/gpu-check/
 """
 
 import json
@@ -167,16 +168,28 @@ def copy_python(bundled: Path) -> None:
     (package / "datasets.py").write_text(LOAD_DIGITS)
 
 
-def pack(archive: Path) -> None:
+def with_own_libraries(programs: list[Path]) -> set[Path]:
+    """Adds the libraries of this build that they load, and what each link among those leads to."""
+    loaded = (re.findall(r"=> (/\S+)", output_of("ldd", program)) for program in programs)
+    libraries = {Path(os.path.normpath(path)) for paths in loaded for path in paths}
+    files = {path for path in {*programs, *libraries} if path.is_relative_to(ROOT / "build")}
+    return files | {file.parent / file.readlink() for file in files if file.is_symlink()}
+
+
+def pack(archive: Path, binaries: list[Path]) -> None:
     names = output_of("git", "ls-files", "-z", "-co", "--exclude-standard").split("\0")
     with tempfile.TemporaryDirectory() as folder:
         bundled = Path(folder, FOLDER)
         bundled.mkdir(parents=True)
         copy_libraries(bundled)
         copy_python(bundled)
+        if binaries:
+            (bundled / "prebuilt").touch()
         archive.parent.mkdir(parents=True, exist_ok=True)
         with tarfile.open(archive, "w:gz") as tar:
             tar.add(bundled.parent, "ringlet/subprojects")
+            for file in sorted(with_own_libraries(binaries)):
+                tar.add(file, f"ringlet/{file.relative_to(ROOT)}")
             for name in names:
                 if (ROOT / name).is_file() and not name.startswith("subprojects/"):
                     tar.add(ROOT / name, f"ringlet/{name}")
@@ -188,6 +201,10 @@ def pack(archive: Path) -> None:
 
 
 # The rest is for running, from a bundle or from a checkout.
+
+
+def is_prebuilt() -> bool:
+    return (BUNDLED / "prebuilt").exists()
 
 
 def require_fit() -> None:

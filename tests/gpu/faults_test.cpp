@@ -99,6 +99,7 @@ TEST_CASE("ranks that replay different graphs get an error") {
         comm.all_reduce(floats(gpu, 8), RINGLET_SUM, {.stream = gpu.stream, .label = label});
       }));
     }
+    comm.barrier();
     gpu.replay(graphs[0]);
     gpu.replay(graphs[comm.rank()]);
     gpu.finish();

@@ -94,7 +94,9 @@ CUgraphExec Gpu::capture(const std::function<void()>& calls) {
     cu(cuStreamEndCapture(stream, &graph));
     cu(cuGraphInstantiateWithFlags(&graphs_.emplace_back(), graph, 0));
     cu(cuGraphDestroy(graph));
+    cu(cuGraphUpload(graphs_.back(), stream));
   });
+  finish();
   return graphs_.back();
 }
 

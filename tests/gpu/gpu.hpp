@@ -29,6 +29,7 @@ class Gpu {
   // After all that its stream holds.
   Bytes download(const std::byte* from, std::size_t bytes) const;
   void finish(CUstream other = nullptr) const;
+  // Ranks that share a GPU must meet between this and a replay: uploading may wait for kernels.
   CUgraphExec capture(const std::function<void()>& calls);
   void replay(CUgraphExec graph, CUstream other = nullptr) const;
 

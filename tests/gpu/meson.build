@@ -10,6 +10,7 @@ suites += {
       'faults_test.cpp',
       'gpu.cpp',
       'property_test.cpp',
+      'smoke_test.cpp',
       'streams_test.cpp',
       'turns_test.cpp',
     ),

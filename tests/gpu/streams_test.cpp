@@ -54,6 +54,7 @@ TEST_CASE("a graph captured at first use is replayed among eager calls on other 
           comm.recv(got, (comm.rank() + 2) % 3, {.stream = gpu.stream});
         });
       });
+      comm.barrier();
       // Nothing but the communicator orders the two streams.
       for (int round = 0; round < 3; ++round) {
         comm.all_reduce(large, RINGLET_SUM, {.stream = other});
@@ -88,6 +89,7 @@ TEST_CASE("calls on two branches of one graph keep their order") {
         comm.all_reduce(values, RINGLET_SUM, {.request = &request, .stream = gpu.stream});
       });
     });
+    comm.barrier();
     gpu.replay(graph);
     gpu.replay(graph);
     CHECK(gpu.get(values) == ramp(20000, 64, 64));
