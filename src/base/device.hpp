@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/descriptor.hpp"
 #include "base/launch.hpp"
@@ -62,14 +63,30 @@ class DeviceEvent {
   virtual bool done() = 0;
 };
 
-// Launches kernels that run one after another, on whatever streams and in whatever graphs. One
-// thread at a time uses it.
+struct HostFunction {
+  void (*function)(void*) = nullptr;
+  void* argument = nullptr;
+};
+
+// Where a kernel goes, and what it follows.
+struct LaunchOrder {
+  // The kernel takes its place in each of these.
+  std::vector<void*> streams;
+  // Kernels that have one of these numbers in common run one after another, on whatever streams.
+  std::vector<int> sequences;
+  // Whether that also holds between a graph's replay and other work. It costs event nodes.
+  bool across_graphs = true;
+  // If the kernel is captured, the graph calls this as each replay starts.
+  HostFunction on_replay;
+};
+
 class DeviceQueue {
  public:
   virtual ~DeviceQueue() = default;
-  // The kernel takes its place in each of the streams. Never waits for the GPU.
+  // One thread at a time may call it. It never waits for the GPU.
   virtual void launch(Kernel kernel, int blocks, const Launch& launch,
-                      std::span<void* const> streams) = 0;
+                      const LaunchOrder& order) = 0;
+  // From any thread. It sees the replays only of kernels that are ordered across graphs.
   virtual bool idle() = 0;
 };
 
@@ -102,7 +119,11 @@ class Device {
   virtual void flush_nic_writes() = 0;
 
   virtual std::unique_ptr<DeviceQueue> make_queue() = 0;
+  // Why the queue cannot launch on this stream.
+  virtual std::optional<Obstacle> stream_obstacle(void* stream) = 0;
   virtual bool capturing(void* stream) = 0;
+  // Queues the setting of every byte to `value`.
+  virtual void fill(std::span<std::byte> memory, std::uint8_t value, void* stream) = 0;
   // An event that is done once the stream's present work is. The stream must not be capturing.
   virtual std::shared_ptr<DeviceEvent> mark(void* stream) = 0;
   // Why `ranks` threads that share this GPU may deadlock with this process's CUDA settings.

@@ -39,6 +39,18 @@ void print(ringlet_log_level_t level, const std::string& message) {
   std::fprintf(stderr, "ringlet %s: %s\n", names[level], message.c_str());
 }
 
+// False if it was printed instead.
+bool keep_for_callback(ringlet_log_level_t level, std::string message) {
+  const std::lock_guard lock(sink().queue);
+  if (callback_level == 0 || sink().waiting.size() >= most_waiting) {
+    print(level, message);
+    return false;
+  }
+  sink().waiting.emplace_back(level, std::move(message));
+  any_waiting = true;
+  return true;
+}
+
 }  // namespace
 
 void set_log_level(int level) { stderr_level = level; }
@@ -57,13 +69,12 @@ bool log_wants(ringlet_log_level_t level) {
 }
 
 void write_log(ringlet_log_level_t level, std::string message) {
-  {
-    const std::lock_guard lock(sink().queue);
-    if (callback_level == 0 || sink().waiting.size() >= most_waiting) return print(level, message);
-    sink().waiting.emplace_back(level, std::move(message));
-    any_waiting = true;
-  }
-  if (!on_own_thread()) flush_log();
+  if (keep_for_callback(level, std::move(message)) && !on_own_thread()) flush_log();
+}
+
+void log_error_at_once(const std::string& message) {
+  if (!log_wants(RINGLET_LOG_ERROR) || !keep_for_callback(RINGLET_LOG_ERROR, message)) return;
+  if (on_own_thread() && stderr_level >= RINGLET_LOG_ERROR) print(RINGLET_LOG_ERROR, message);
 }
 
 void flush_log() {

@@ -16,6 +16,9 @@ void set_log_callback(ringlet_log_callback_t callback, void* context, ringlet_lo
 
 bool log_wants(ringlet_log_level_t level);
 void write_log(ringlet_log_level_t level, std::string message);
+// For an error that the program may never make another call to learn of. It never runs the
+// callback. From one of Ringlet's own threads, it goes to standard error as well.
+void log_error_at_once(const std::string& message);
 // Delivers the queued messages to the callback. Cheap when there are none.
 void flush_log();
 

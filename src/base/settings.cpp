@@ -111,6 +111,11 @@ bool read_gid_index(Settings& settings, Text text) {
   return index >= -1 && index <= 255;
 }
 
+bool read_message_order(Settings& settings, Text text) {
+  settings.gpu_messages_by_peer = normalize(text) == "peer";
+  return settings.gpu_messages_by_peer || normalize(text) == "communicator";
+}
+
 bool read_simd(Settings& settings, Text text) {
   settings.simd = normalize(text) == "auto" ? "" : normalize(text);
   return true;
@@ -143,6 +148,8 @@ constexpr Variable variables[] = {
     {"RINGLET_IB_HCA", "", "", read_text<&Settings::ib_ports>},
     {"RINGLET_IB_GID_INDEX", "a number from 0 to 255, or auto", "auto", read_gid_index},
     {"RINGLET_GPU_DIRECT", "1 or 0", "1", read_flag<&Settings::gpu_direct>},
+    {"RINGLET_GPU_GRAPH_EVENTS", "1 or 0", "1", read_flag<&Settings::gpu_graph_events>},
+    {"RINGLET_GPU_MESSAGE_ORDER", "communicator or peer", "communicator", read_message_order},
     {"RINGLET_SIMD", "", "auto", read_simd},
     {"RINGLET_CACHE_DIR", "", "", read_elsewhere},  // by the Python package
     {"RINGLET_REPLACE", "", "", read_elsewhere},

@@ -39,6 +39,8 @@ struct Settings {
   std::string ib_ports;
   int ib_gid_index = -1;  // -1: the best that works
   bool gpu_direct = true;
+  bool gpu_graph_events = true;
+  bool gpu_messages_by_peer = false;
   std::string simd;  // empty: the best
 
   // Warns once about each RINGLET_ variable that does not exist.

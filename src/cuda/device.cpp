@@ -11,10 +11,19 @@
 namespace ringlet::core::cuda {
 namespace {
 
+constexpr int top_priority = -1000;  // the driver clamps it to the highest that the GPU has
+
 std::array<char, 16> uuid_of(CUdevice device) {
   CUuuid uuid{};
   check(driver::cuDeviceGetUuid_v2(&uuid, device), "identify the GPU");
   return std::bit_cast<std::array<char, 16>>(uuid);
+}
+
+CUdevice device_of(CUcontext context) {
+  const Inside inside(context);
+  CUdevice device = 0;
+  check(driver::cuCtxGetDevice(&device), "find the stream's GPU");
+  return device;
 }
 
 int gpu_count() {
@@ -30,7 +39,10 @@ class CudaDevice final : public Device {
     check(driver::cuDevicePrimaryCtxRetain(&site_.context, site_.device), "use the GPU");
     const Inside inside(site_.context);
     kernels_ = load_kernels();
-    check(driver::cuStreamCreate(&site_.stream, CU_STREAM_NON_BLOCKING), "create a stream");
+    // With few hardware queues, as under CUDA_DEVICE_MAX_CONNECTIONS=1, a stream of the usual
+    // priority would share one with the caller's, and set-up would wait behind that work.
+    check(driver::cuStreamCreateWithPriority(&site_.stream, CU_STREAM_NON_BLOCKING, top_priority),
+          "create a stream");
     identity.uuid = uuid_of(site_.device);
     check(driver::cuDeviceGetPCIBusId(identity.bus_id.data(), identity.bus_id.size() - 1,
                                       site_.device),
@@ -127,6 +139,28 @@ class CudaDevice final : public Device {
     return cuda::make_queue(site_, kernels_);
   }
 
+  std::optional<Obstacle> stream_obstacle(void* stream) override {
+    // A default stream's handle stands for that of the thread's current context.
+    const bool is_default = is_legacy_stream(stream) || stream == CU_STREAM_PER_THREAD;
+    CUcontext context = nullptr;
+    const int result = is_default ? driver::cuCtxGetCurrent(&context)
+                                  : driver::cuStreamGetCtx(static_cast<CUstream>(stream), &context);
+    if (result != CUDA_SUCCESS) return Obstacle{driver::describe(result, "find its context")};
+    if (context == nullptr || context == site_.context) return std::nullopt;
+    const CUdevice owner = device_of(context);
+    if (owner == site_.device) return Obstacle{"its context is not the GPU's primary one"};
+    // The buffers name the GPU, so this GPU's default stream is meant.
+    if (is_default) return std::nullopt;
+    return Obstacle{fmt::format("it belongs to GPU {}", owner)};
+  }
+
+  void fill(std::span<std::byte> memory, std::uint8_t value, void* stream) override {
+    const Inside inside(site_.context);
+    check(driver::cuMemsetD8Async(address_of(memory.data()), value, memory.size(),
+                                  static_cast<CUstream>(stream)),
+          "fill GPU memory");
+  }
+
   bool capturing(void* stream) override {
     const Inside inside(site_.context);
     return capture_of(static_cast<CUstream>(stream)).has_value();
@@ -176,10 +210,7 @@ class CudaGpus final : public Gpus {
   int owner_of(void* stream) override {
     CUcontext context = nullptr;
     check(driver::cuStreamGetCtx(static_cast<CUstream>(stream), &context), "find the stream's GPU");
-    const Inside inside(context);
-    CUdevice device = 0;
-    check(driver::cuCtxGetDevice(&device), "find the stream's GPU");
-    return device;
+    return device_of(context);
   }
 
   Device& open(int ordinal) override {

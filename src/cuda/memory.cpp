@@ -1,5 +1,7 @@
 #include "cuda/memory.hpp"
 
+#include <sys/mman.h>
+
 #include <bit>
 #include <functional>
 #include <vector>
@@ -89,6 +91,9 @@ void create_shareable(const Site& site, std::size_t bytes, Memory& memory) {
   properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties.requestedHandleTypes = by_descriptor;
   properties.location = location_of(site);
+  // Without this a NIC cannot register the memory, which the program may want of ncclMemAlloc's.
+  properties.allocFlags.gpuDirectRDMACapable =
+      site.attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
   std::size_t granule = 0;
   check(driver::cuMemGetAllocationGranularity(&granule, &properties,
                                               CU_MEM_ALLOC_GRANULARITY_RECOMMENDED),
@@ -126,6 +131,9 @@ DeviceMemoryPtr allocate(const Site& site, std::size_t bytes, Sharing sharing) {
 
 DeviceMemoryPtr pin(const Site& site, std::byte* host, std::size_t bytes) {
   auto memory = std::make_shared<Memory>(site);
+  // A fork would make the pages copy-on-write, and the next write could move this process to a
+  // copy that the GPU does not see.
+  if (madvise(host, bytes, MADV_DONTFORK) < 0) fail_system("keep pinned memory from forks");
   check(driver::cuMemHostRegister(host, bytes, CU_MEMHOSTREGISTER_DEVICEMAP), "pin host memory");
   memory->undo.emplace_back([host] { driver::cuMemHostUnregister(host); });
   CUdeviceptr address = 0;

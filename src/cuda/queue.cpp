@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <list>
+#include <map>
+#include <mutex>
+#include <utility>
 
 // The kernels, compiled for every chip.
 extern "C" const unsigned long long ringlet_fatbin[];
@@ -48,28 +51,37 @@ class Event final : public DeviceEvent {
   CUevent event_ = nullptr;
 };
 
-// Every kernel waits for `latest_` and then records it, be it eager or replayed.
+// Makes the next node that is captured from the stream follow nothing. The nodes that it would have
+// followed need no longer be joined before the capture ends.
+void clear_dependencies(CUstream stream) {
+  check(driver::update_capture_dependencies(stream, nullptr, 0, CU_STREAM_SET_CAPTURE_DEPENDENCIES),
+        "branch off the captured stream");
+}
+
+// A kernel waits for the event of each of its sequences, and then records them.
+//
+// In a graph those waits and records are nodes, which take microseconds. So a sequence's one wait
+// is a root of the graph, and the records hang on a branch that none of the caller's nodes follows.
 class Queue final : public DeviceQueue {
  public:
   Queue(const Site& site, const Kernels& kernels)
-      : context_(site.context), kernels_(kernels), latest_(context_), joint_(context_) {}
+      : context_(site.context), kernels_(kernels), joint_(context_) {}
 
-  void launch(Kernel kernel, int blocks, const Launch& launch,
-              std::span<void* const> streams) override {
+  void launch(Kernel kernel, int blocks, const Launch& launch, const LaunchOrder& order) override {
     const Inside inside(context_);
-    const auto stream = static_cast<CUstream>(streams[0]);
-    for (void* other : streams.subspan(1)) {
+    const auto stream = static_cast<CUstream>(order.streams[0]);
+    const std::span other_streams = std::span(order.streams).subspan(1);
+    for (void* other : other_streams) {
       joint_.record(static_cast<CUstream>(other));
       joint_.hold_back(stream);
     }
     const std::optional<cuuint64_t> id = capture_of(stream);
-    auto capture = std::find_if(captures_.begin(), captures_.end(),
-                                [&](const Capture& known) { return known.id == id; });
-    if (capture != captures_.end()) {
-      capture->latest.hold_back(stream);
-    } else {
-      latest_.hold_back(stream, id.has_value());
-    }
+    Capture* capture = id ? &capture_with(*id) : nullptr;
+    if (capture != nullptr) add_roots(*capture, stream, order);
+    const auto end_of = [&](int sequence) -> const Event& {
+      return capture != nullptr ? capture->latest.at(sequence) : latest(sequence);
+    };
+    for (const int sequence : order.sequences) end_of(sequence).hold_back(stream);
 
     const LoadedKernel& loaded = kernels_[static_cast<int>(kernel)];
     void* parameter = const_cast<Launch*>(&launch);
@@ -77,29 +89,93 @@ class Queue final : public DeviceQueue {
                                  &parameter, nullptr),
           "launch the kernel on the stream");
 
-    latest_.record(stream, id.has_value());
-    if (id && capture == captures_.end()) {
-      if (captures_.size() == remembered_captures) captures_.pop_back();
-      capture = captures_.emplace(captures_.begin(), *id, context_);
-    }
-    if (id) capture->latest.record(stream);
-    for (void* other : streams.subspan(1))
-      (id ? capture->latest : latest_).hold_back(static_cast<CUstream>(other));
+    for (const int sequence : order.sequences) end_of(sequence).record(stream);
+    if (capture != nullptr && order.across_graphs) add_records(*capture, stream, order);
+    for (void* other : other_streams)
+      end_of(order.sequences[0]).hold_back(static_cast<CUstream>(other));
   }
 
-  bool idle() override { return latest_.done(); }
+  bool idle() override {
+    std::vector<Event*> events;
+    {
+      const std::lock_guard lock(mutex_);
+      for (auto& [sequence, event] : latest_) events.push_back(&event);
+    }
+    return std::ranges::all_of(events, &Event::done);
+  }
 
  private:
-  // Orders the kernels inside one graph, which may lie on different branches.
+  // These events only ever draw edges inside the graph.
   struct Capture {
-    Capture(cuuint64_t id, CUcontext context) : id(id), latest(context) {}
+    explicit Capture(cuuint64_t id) : id(id) {}
     cuuint64_t id;
-    Event latest;
+    std::map<int, Event> latest;  // by sequence
+    std::optional<Event> branch;  // the end of the branch of records
+    bool calls_host = false;
   };
+
+  const Event& latest(int sequence) {
+    const std::lock_guard lock(mutex_);
+    return latest_.try_emplace(sequence, context_).first->second;
+  }
+
+  Capture& capture_with(cuuint64_t id) {
+    const auto known = std::ranges::find(captures_, id, &Capture::id);
+    if (known != captures_.end()) return *known;
+    if (captures_.size() == remembered_captures) captures_.pop_back();
+    return captures_.emplace_front(id);
+  }
+
+  // Captures `add` apart from the stream's nodes, and records `end` after it.
+  template <typename Add>
+  void beside(CUstream stream, const Event& end, Add add) {
+    joint_.record(stream);
+    clear_dependencies(stream);
+    add();
+    end.record(stream);
+    clear_dependencies(stream);
+    joint_.hold_back(stream);
+  }
+
+  template <typename Add>
+  void extend_branch(Capture& capture, CUstream stream, Add add) {
+    const bool exists = capture.branch.has_value();
+    const Event& end = exists ? *capture.branch : capture.branch.emplace(context_);
+    beside(stream, end, [&] {
+      if (exists) end.hold_back(stream);
+      add();
+    });
+  }
+
+  void add_roots(Capture& capture, CUstream stream, const LaunchOrder& order) {
+    for (const int sequence : order.sequences) {
+      const auto [entry, is_new] = capture.latest.try_emplace(sequence, context_);
+      if (is_new && order.across_graphs) {
+        beside(stream, entry->second, [&] { latest(sequence).hold_back(stream, true); });
+      } else if (is_new) {
+        entry->second.record(stream);
+      }
+    }
+    const HostFunction& host = order.on_replay;
+    if (host.function == nullptr || std::exchange(capture.calls_host, true)) return;
+    // On the branch of records, so that the queue is not idle before the call has returned.
+    extend_branch(capture, stream, [&] {
+      check(driver::cuLaunchHostFunc(stream, host.function, host.argument), "capture a host call");
+    });
+  }
+
+  // The records are in a chain, since the last to run must be that of the last kernel.
+  void add_records(Capture& capture, CUstream stream, const LaunchOrder& order) {
+    extend_branch(capture, stream, [&] {
+      capture.latest.at(order.sequences[0]).hold_back(stream);
+      for (const int sequence : order.sequences) latest(sequence).record(stream, true);
+    });
+  }
 
   CUcontext context_;
   Kernels kernels_;
-  Event latest_;
+  std::mutex mutex_;
+  std::map<int, Event> latest_;  // by sequence; entries are added under mutex_, and never removed
   Event joint_;
   std::list<Capture> captures_;
 };

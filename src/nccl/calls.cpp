@@ -24,6 +24,9 @@ struct Call {
   template <auto function>
   void start() const;
 
+  // NCCL's messages are bytes, so their two ends may name different types.
+  std::size_t bytes() const { return count * ringlet_type_size(type); }
+
   // One for each form that Ringlet's functions have.
   using Options = const ringlet_options_t*;
   ringlet_result_t invoke(decltype(ringlet_all_gather)* function, Options options) const {
@@ -39,10 +42,11 @@ struct Call {
     return function(comm->handle(), input, output, count, type, op, rank, options, nullptr);
   }
   ringlet_result_t invoke(decltype(ringlet_send)* function, Options options) const {
-    return function(comm->handle(), input, count, type, rank, options, nullptr);
+    return function(comm->handle(), input, bytes(), RINGLET_UINT8, rank, options, nullptr);
   }
   ringlet_result_t invoke(decltype(ringlet_recv)* function, Options options) const {
-    return function(comm->handle(), output, count, type, rank, nullptr, options, nullptr);
+    return function(comm->handle(), output, bytes(), RINGLET_UINT8, rank, nullptr, options,
+                    nullptr);
   }
 
   SharedComm comm;
@@ -73,6 +77,8 @@ Call::Call(Comm* given, const Arguments& arguments)
   if (rank < 0 || rank >= size)
     fail(Result::invalid_argument, "the root or peer is {}, but must be from 0 to {}", rank,
          size - 1);
+  if (count > PTRDIFF_MAX / ringlet_type_size(type))
+    fail(Result::invalid_argument, "count is {}, which no buffer can hold", count);
   if (const int number = arguments.op.value_or(0); number >= 0 && number < built_in_ops) {
     op = op_of(number);
   } else {
@@ -100,7 +106,9 @@ void Call::start() const {
   if (factor) options.scale = factor->in_order_of(stream);
   if (launch_event != nullptr) cuda::record(launch_event, stream);
   // An empty call's pointers may be anything, so nothing says whether it is on the host or a GPU.
-  if (count > 0) check(invoke(function, &options));
+  if (count == 0) return;
+  cuda::await_if_pinned(input, output, stream);
+  check(invoke(function, &options));
 }
 
 template <auto function>

@@ -1,5 +1,7 @@
 #include "cuda.hpp"
 
+#include <optional>
+
 #include "errors.hpp"
 
 namespace ringlet::nccl::cuda {
@@ -47,6 +49,14 @@ class InContext {
   int device_ = 0;
 };
 
+void refuse_capture(Stream stream, const char* what) {
+  int capturing = 0;
+  check(driver::get_capture_info(stream, &capturing, nullptr, nullptr, nullptr, nullptr),
+        "use the stream");
+  if (capturing != 0)
+    fail(Result::invalid_usage, "the host reads {}, so the call cannot be captured", what);
+}
+
 }  // namespace
 
 bool has_gpu() {
@@ -65,20 +75,27 @@ void read_in_order(void* to, const void* from, std::size_t bytes, Stream stream)
   const Place place = locate(from);
   if (place.kind != Place::unknown) {
     const InContext context(place.kind == Place::gpu ? place.device : current_device());
-    int capturing = 0;
-    check(driver::get_capture_info(stream, &capturing, nullptr, nullptr, nullptr, nullptr),
-          "use the stream");
-    if (capturing != 0) {
-      fail(Result::invalid_usage,
-           "the host reads an ncclScalarDevice factor, so the call cannot be captured in a graph; "
-           "use ncclScalarHostImmediate");
-    }
-    if (place.kind == Place::gpu)
+    refuse_capture(stream, "an ncclScalarDevice factor that is not on the GPU with the buffers");
+    if (place.kind == Place::gpu) {
       check(driver::cuMemcpyDtoHAsync_v2(to, driver::address_of(from), bytes, stream),
             "read a factor");
+    }
     check(driver::cuStreamSynchronize(stream), "wait for the stream");
   }
   if (place.kind != Place::gpu) std::memcpy(to, from, bytes);
+}
+
+void await_if_pinned(const void* input, const void* output, Stream stream) {
+  Place place = locate(input);
+  if (place.kind == Place::unknown) place = locate(output);
+  if (place.kind != Place::pinned) return;
+  // A default stream's handle needs a context.
+  driver::Context current = nullptr;
+  driver::cuCtxGetCurrent(&current);
+  std::optional<InContext> context;
+  if (current == nullptr) context.emplace(place.device);
+  refuse_capture(stream, "buffers in pinned host memory");
+  check(driver::cuStreamSynchronize(stream), "wait for the stream");
 }
 
 void record(Event event, Stream stream) {

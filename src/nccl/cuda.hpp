@@ -14,6 +14,9 @@ bool is_on_gpu(const void* memory);
 
 // After what the stream holds, for which it waits. The memory may be anywhere.
 void read_in_order(void* to, const void* from, std::size_t bytes, Stream stream);
+// NCCL's kernels would use pinned host memory in stream order. So if either buffer is pinned, this
+// waits for what the stream holds.
+void await_if_pinned(const void* input, const void* output, Stream stream);
 void record(Event event, Stream stream);
 
 }  // namespace ringlet::nccl::cuda

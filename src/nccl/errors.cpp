@@ -41,7 +41,11 @@ Result translate(ringlet_result_t result) {
 }  // namespace
 
 void check(ringlet_result_t result) {
-  if (result != RINGLET_SUCCESS) throw Failure(translate(result), ringlet_last_error());
+  if (result == RINGLET_SUCCESS) return;
+  const Result ours = translate(result);
+  const std::string message = ringlet_last_error();
+  const bool is_cudas = ours == Result::system_error && driver::is_described_in(message);
+  throw Failure(is_cudas ? Result::cuda_error : ours, message);
 }
 
 Failure current_failure() {

@@ -8,6 +8,7 @@ runtime_lib = static_library(
   'gpu/gpus.cpp',
   'gpu/gpu_watchdog.cpp',
   'gpu/handshakes.cpp',
+  'gpu/launcher.cpp',
   'gpu/proxy.cpp',
   'gpu/registry.cpp',
   'gpu/wiring.cpp',

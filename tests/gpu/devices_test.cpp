@@ -1,5 +1,10 @@
 // Which GPU a call uses, and what Ringlet leaves alone.
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <cstdlib>
+#include <fstream>
 
 #include "gpu.hpp"
 
@@ -126,4 +131,81 @@ TEST_CASE("GPUs fall back to handles, and then to pinned host memory" *
                     comm.deregister_memory(gpu.arena);
                   });
   }
+}
+
+TEST_CASE("a stream of another context or GPU is refused, and the communicator stays usable") {
+  run_processes({0}, {}, [](Communicator& comm) {
+    const Gpu gpu(0);
+    const Output memory(gpu.arena, 4, RINGLET_INT32);
+    const auto refused = [&](CUstream stream, const std::string& words) {
+      expect_error(RINGLET_ERROR_INVALID_ARGUMENT, {words},
+                   [&] { comm.all_reduce(memory, RINGLET_SUM, {.stream = stream}); });
+    };
+    CUcontext context = nullptr;
+#if CUDA_VERSION >= 13000
+    cu(cuCtxCreate(&context, nullptr, 0, 0));
+#else
+    cu(cuCtxCreate(&context, 0, 0));
+#endif
+    CUstream stream = nullptr;
+    cu(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    for (CUstream each : {stream, CUstream{}, CU_STREAM_PER_THREAD})
+      refused(each, "not the GPU's primary");
+    check_sum(comm, gpu, gpu.stream);
+    cu(cuCtxPopCurrent(&context));
+    refused(stream, "not the GPU's primary");
+    if (gpu_count() > 1) refused(Gpu(1).stream, "it belongs to GPU 1");
+    check_sum(comm, gpu, nullptr);
+  });
+}
+
+TEST_CASE("a forked child inherits no page that Ringlet has pinned") {
+  run_processes({0, 0}, {"RINGLET_TRANSPORTS=tcp"}, [](Communicator& comm) {
+    const Gpu gpu(comm.rank());
+    check_sum(comm, gpu, gpu.stream);
+    std::vector<void*> pinned;
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; std::getline(maps, line);) {
+      void* start = reinterpret_cast<void*>(std::stoull(line, nullptr, 16));
+      unsigned type = 0;
+      void* answer = &type;
+      CUpointer_attribute which = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+      CUdeviceptr seen = 0;
+      gpu.inside([&] {
+        cuPointerGetAttributes(1, &which, &answer, reinterpret_cast<CUdeviceptr>(start));
+        const bool is_own = line.find(" rw-p ") != std::string::npos;
+        if (is_own && type == CU_MEMORYTYPE_HOST && cuMemHostGetDevicePointer(&seen, start, 0) == 0)
+          pinned.push_back(start);
+      });
+    }
+    CHECK_FALSE(pinned.empty());
+    const pid_t child = fork();
+    if (child == 0) {
+      for (void* page : pinned) {
+        if (msync(page, 1, MS_ASYNC) == 0) _exit(1);
+      }
+      _exit(0);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    CHECK_EQ(status, 0);
+  });
+}
+
+TEST_CASE("ringlet_mem_alloc_cuda asks for GPUDirect exactly where the GPU has it") {
+  const Gpu gpu(0);
+  void* memory = nullptr;
+  check(ringlet_mem_alloc_cuda(0, 100, &memory));
+  gpu.inside([&] {
+    int supported = 0;
+    cu(cuDeviceGetAttribute(&supported, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+                            0));
+    CUmemGenericAllocationHandle handle = 0;
+    CUmemAllocationProp properties{};
+    cu(cuMemRetainAllocationHandle(&handle, memory));
+    cu(cuMemGetAllocationPropertiesFromHandle(&properties, handle));
+    cu(cuMemRelease(handle));
+    CHECK_EQ(int{properties.allocFlags.gpuDirectRDMACapable}, supported);
+  });
+  check(ringlet_mem_free(memory));
 }

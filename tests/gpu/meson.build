@@ -9,10 +9,12 @@ suites += {
       'devices_test.cpp',
       'faults_test.cpp',
       'gpu.cpp',
+      'order_test.cpp',
       'property_test.cpp',
       'smoke_test.cpp',
       'streams_test.cpp',
       'turns_test.cpp',
+      'visible_failures_test.cpp',
     ),
     'dependencies': [
       job_dep,

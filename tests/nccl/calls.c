@@ -1,4 +1,5 @@
 /* Every call that moves data, with one thread driving three ranks. */
+#include <poll.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -83,6 +84,34 @@ static ncclResult_t exchange(Rank* r) {
   return ncclGroupEnd();
 }
 
+/* The two ends agree only on the bytes. */
+static ncclResult_t pass_bytes(Rank* r) {
+  OK(ncclSend(r->input, count * sizeof(float), ncclChar, (r->index + 1) % size, WHERE));
+  return ncclRecv(r->output, count, ncclFloat, (r->index + size - 1) % size, WHERE);
+}
+
+static void write_late(void* number) {
+  poll(NULL, 0, 50);
+  *(int*)number = 5;
+}
+
+static void pinned_buffers(void) {
+  int* numbers = allocate_pinned(ranks, size * sizeof(int));
+  for (int index = 0; index < size; ++index) numbers[index] = index;
+  call_in_stream(&ranks[root], write_late, &numbers[root]);
+  OK(ncclGroupStart());
+  for (Rank* r = ranks; r < ranks + size; ++r)
+    OK(ncclAllReduce(&numbers[r->index], &numbers[r->index], 1, ncclInt, ncclSum, WHERE));
+  OK(ncclGroupEnd());
+  for (int index = 0; index < size; ++index) EXPECT(numbers[index] == 7);
+
+  Rank* r = ranks;
+  begin_capture(r);
+  EXPECT(ncclBcast(numbers, 1, ncclInt, 0, WHERE) == ncclInvalidUsage);
+  EXPECT(strstr(ncclGetLastError(NULL), "pinned host memory") != NULL);
+  end_capture(r);
+}
+
 /* Each rank has the same element, which the factor multiplies. Elements are given as their bits. */
 static void scaled_sum(ncclDataType_t type, size_t bytes, uint64_t element, uint64_t factor,
                        uint64_t expected) {
@@ -147,6 +176,7 @@ static void registered_memory(void) {
   OK(ncclMemAlloc(&memory, 100));
   EXPECT(memory != NULL);
   OK(ncclMemFree(memory));
+  if (on_gpus) EXPECT(ncclMemAlloc(&memory, (size_t)1 << 50) == ncclUnhandledCudaError);
 }
 
 static void refusals(void) {
@@ -156,6 +186,7 @@ static void refusals(void) {
   EXPECT(ncclAllReduce(BUFFERS, 77, WHERE) == ncclInvalidArgument);
   EXPECT(ncclAllGather(r->input, r->output, 1, 99, WHERE) == ncclInvalidArgument);
   EXPECT(strstr(ncclGetLastError(NULL), "datatype is 99") != NULL);
+  EXPECT(ncclSend(r->input, SIZE_MAX / 4 + 2, ncclFloat, 1, WHERE) == ncclInvalidArgument);
   /* The first call of each would wait for ever if it started. */
   OK(ncclGroupStart());
   OK(ncclAllReduce(BUFFERS, ncclSum, WHERE));
@@ -183,7 +214,9 @@ void test_calls(void) {
   refusals();
   collectives();
   TRY(exchange(r), size * count, true, value(i / count, r->index * count + i % count));
+  TRY(pass_bytes(r), count, true, value((r->index + size - 1) % size, i));
   every_type();
+  if (on_gpus) pinned_buffers();
   registered_memory();
   for (int index = 0; index < size; ++index) OK(ncclCommFinalize(comms[index]));
   EXPECT(ncclCommFinalize(comms[0]) == ncclInvalidArgument);

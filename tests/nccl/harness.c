@@ -76,6 +76,39 @@ void get(const Rank* rank, void* to, const void* from, size_t bytes) {
   CUDA(cuStreamSynchronize, rank->stream);
 }
 
+void* allocate_pinned(const Rank* rank, size_t bytes) {
+  void* memory = NULL;
+  enter(rank);
+  CUDA(cuMemHostAlloc, &memory, bytes, 0);
+  return memory;
+}
+
+void call_in_stream(const Rank* rank, void (*function)(void*), void* argument) {
+  enter(rank);
+  CUDA(cuLaunchHostFunc, rank->stream, function, argument);
+}
+
+void begin_capture(const Rank* rank) {
+  enter(rank);
+  CUDA(cuStreamBeginCapture_v2, rank->stream, 2); /* relaxed */
+}
+
+void* end_capture(const Rank* rank) {
+  void* graph = NULL;
+  void* instance = NULL;
+  enter(rank);
+  CUDA(cuStreamEndCapture, rank->stream, &graph);
+  CUDA(cuGraphInstantiateWithFlags, &instance, graph, 0ULL);
+  CUDA(cuGraphUpload, instance, rank->stream);
+  CUDA(cuStreamSynchronize, rank->stream);
+  return instance;
+}
+
+void replay(const Rank* rank, void* graph) {
+  enter(rank);
+  CUDA(cuGraphLaunch, graph, rank->stream);
+}
+
 static void* be_rank(void* rank) {
   enter(rank);
   thread_body(rank);

@@ -34,6 +34,14 @@ void enter(const Rank* rank);
 void put(const Rank* rank, void* to, const void* from, size_t bytes);
 void get(const Rank* rank, void* to, const void* from, size_t bytes);
 
+/* The rest of this block is only for GPUs. */
+void* allocate_pinned(const Rank* rank, size_t bytes);
+/* Has the stream call it, after what it holds. */
+void call_in_stream(const Rank* rank, void (*function)(void*), void* argument);
+void begin_capture(const Rank* rank);
+void* end_capture(const Rank* rank);
+void replay(const Rank* rank, void* graph);
+
 /* Calls `body` for the first `count` ranks, each on a thread. */
 void on_threads(int count, void (*body)(Rank*));
 /* For those threads. */

@@ -17,6 +17,9 @@ Gpu& gpu_of(CUcontext context) {
   for (Gpu& gpu : driver().gpus) {
     if (gpu.context() == context && gpu.retained > 0) return gpu;
   }
+  for (Gpu& gpu : driver().created) {
+    if (gpu.context() == context) return gpu;
+  }
   throw Refusal{CUDA_ERROR_INVALID_CONTEXT};
 }
 
@@ -75,6 +78,18 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* activ
     out(active) = gpu_at(device).retained > 0 ? 1 : 0;
     out(flags) = 0;
   });
+}
+
+#if CUDA_VERSION >= 13000
+CUresult cuCtxCreate(CUcontext* context, CUctxCreateParams* /*parameters*/, unsigned /*flags*/,
+                     CUdevice device) {
+#else
+CUresult cuCtxCreate(CUcontext* context, unsigned /*flags*/, CUdevice device) {
+#endif
+  const CUresult result = entry([&] {
+    out(context) = driver().created.emplace_back(Gpu{gpu_at(device).ordinal, 1}).context();
+  });
+  return result == CUDA_SUCCESS ? cuCtxPushCurrent(*context) : result;
 }
 
 CUresult cuCtxPushCurrent(CUcontext context) {

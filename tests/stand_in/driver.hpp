@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <bitset>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -38,7 +39,7 @@ T& out(T* result) {
 
 using GpuSet = std::bitset<max_gpus>;
 
-// A GPU and its primary context, which is the only kind.
+// A context of a GPU: its primary one, unless cuCtxCreate made it.
 struct Gpu {
   int ordinal = 0;
   int retained = 0;
@@ -54,6 +55,7 @@ struct Driver {
   std::atomic<Phase> phase = Phase::fresh;
   Settings settings;
   std::vector<Gpu> gpus;
+  std::list<Gpu> created;
   std::uintptr_t last_handle = 0x1000;
 };
 

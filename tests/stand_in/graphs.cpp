@@ -141,7 +141,8 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
     if (capture->streams[0] != origin) invalidate(*capture, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
     require(capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED || capture->thread == thread_number(),
             CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
-    const bool joined = is_joined(capture->graph, origin->tail);
+    capture->excused.merge(origin->tail);
+    const bool joined = is_joined(capture->graph, capture->excused);
     auto nodes = std::make_shared<Graph>(std::move(capture->graph));
     for (const SharedStream& stream : std::exchange(capture->streams, {})) {
       stream->capture = nullptr;
@@ -171,6 +172,32 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus* statu
                   : stream->capture->invalid ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
                                              : CU_STREAM_CAPTURE_STATUS_ACTIVE;
     if (id != nullptr && *status == CU_STREAM_CAPTURE_STATUS_ACTIVE) *id = stream->capture->id;
+  });
+}
+
+CUresult cuStreamUpdateCaptureDependencies(CUstream handle, CUgraphNode* /*nodes*/, size_t count,
+                                           unsigned flags) {
+  return entry([&] {
+    const SharedStream stream = stream_at(handle);
+    require(stream->capture != nullptr, CUDA_ERROR_ILLEGAL_STATE);
+    require(count == 0 && flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES, CUDA_ERROR_NOT_SUPPORTED);
+    stream->capture->excused.merge(std::exchange(stream->tail, {}));
+  });
+}
+
+CUresult stand_in_event_nodes(CUgraphExec handle, int* all, int* between_kernels) {
+  return entry([&] {
+    const Graph& graph = Executables::at(handle)->graph;
+    const auto is_event = [](const Node& node) { return node.records || node.awaits; };
+    out(all) = static_cast<int>(std::ranges::count_if(graph, is_event));
+    Nodes awaited;  // by some node that is no event's
+    out(between_kernels) = 0;
+    for (std::size_t index = graph.size(); index-- > 0;) {
+      const Node& node = graph[index];
+      if (is_event(node) && !awaited.contains(index)) continue;
+      *between_kernels += is_event(node) && !node.after.empty() ? 1 : 0;
+      awaited.insert(node.after.begin(), node.after.end());
+    }
   });
 }
 

@@ -18,6 +18,7 @@ struct Physical {
   bool exportable;
   int references = 1;
   int mappings = 0;
+  CUmemAllocationProp properties{};  // unless it was imported
 };
 
 struct Reservation {
@@ -97,7 +98,13 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
     require(handle != nullptr && size > 0 && size % granule == 0 && flags == 0);
     const bool exportable = properties->requestedHandleTypes == by_descriptor;
     *handle = add_physical(std::make_shared<Storage>(gpu, size, exportable), exportable);
+    physical_at(*handle).properties = *properties;
   });
+}
+
+CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp* properties,
+                                                CUmemGenericAllocationHandle handle) {
+  return entry([&] { out(properties) = physical_at(handle).properties; });
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {

@@ -45,6 +45,7 @@ Settings read_settings() {
   settings.descriptors = !is_on("STAND_IN_NO_DESCRIPTORS");
   settings.peer_access = !is_on("STAND_IN_NO_PEER_ACCESS");
   settings.pools = !is_on("STAND_IN_NO_POOLS");
+  settings.one_connection = variable("CUDA_DEVICE_MAX_CONNECTIONS") == "1";
   settings.eager = variable("CUDA_MODULE_LOADING") == "EAGER";
   if (const std::string_view site = variable("STAND_IN_SKIP_BARRIER"); !site.empty()) {
     const std::size_t colon = site.rfind(':');

@@ -13,15 +13,16 @@ inline constexpr int max_threads = 1024;
 inline constexpr int junk = 0xcd;
 
 struct Settings {
-  int gpus = 4;               // STAND_IN_GPUS
-  int multiprocessors = 132;  // STAND_IN_MULTIPROCESSORS; each runs one block at a time
-  int threads = 48;           // STAND_IN_THREADS, the most that a block may have
-  std::uint64_t seed = 1;     // STAND_IN_SEED
-  bool descriptors = true;    // STAND_IN_NO_DESCRIPTORS
-  bool peer_access = true;    // STAND_IN_NO_PEER_ACCESS
-  bool pools = true;          // STAND_IN_NO_POOLS
-  bool eager = false;         // CUDA_MODULE_LOADING, which is only reported
-  std::string skipped_file;   // STAND_IN_SKIP_BARRIER=FILE:LINE
+  int gpus = 4;                 // STAND_IN_GPUS
+  int multiprocessors = 132;    // STAND_IN_MULTIPROCESSORS; each runs one block at a time
+  int threads = 48;             // STAND_IN_THREADS, the most that a block may have
+  std::uint64_t seed = 1;       // STAND_IN_SEED
+  bool descriptors = true;      // STAND_IN_NO_DESCRIPTORS
+  bool peer_access = true;      // STAND_IN_NO_PEER_ACCESS
+  bool pools = true;            // STAND_IN_NO_POOLS
+  bool eager = false;           // CUDA_MODULE_LOADING, which is only reported
+  bool one_connection = false;  // CUDA_DEVICE_MAX_CONNECTIONS=1
+  std::string skipped_file;     // STAND_IN_SKIP_BARRIER=FILE:LINE
   int skipped_line = 0;
 };
 

@@ -12,8 +12,13 @@ int stand_in_present(void);
 unsigned long long stand_in_launches(void);
 // This process's calls of cuFlushGPUDirectRDMAWrites.
 unsigned long long stand_in_flushes(void);
+// Counts a graph's event nodes, and those of them that lie on a path between other nodes.
+CUresult stand_in_event_nodes(CUgraphExec graph, int* all, int* between_kernels);
 
 #if CUDA_VERSION >= 13000
+#undef cuStreamUpdateCaptureDependencies
+CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode* nodes, size_t count,
+                                           unsigned flags);
 CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
                                    CUgraph* graph, const CUgraphNode** dependencies, size_t* count);
 #endif

@@ -27,7 +27,12 @@ std::vector<SharedJob> last_jobs(const Gpu& gpu, bool only_blocking) {
 std::vector<SharedJob> predecessors(const Stream& stream) {
   if (stream.legacy) return last_jobs(*stream.gpu, true);
   const SharedStream& legacy = streams_of(*stream.gpu).legacy;
-  return {stream.last, stream.blocking && legacy != nullptr ? legacy->last : nullptr};
+  std::vector jobs{stream.last, stream.blocking && legacy != nullptr ? legacy->last : nullptr};
+  for (const SharedStream& other : streams_of(*stream.gpu).busy) {
+    if (settings().one_connection && other->priority == stream.priority)
+      jobs.push_back(other->last);
+  }
+  return jobs;
 }
 
 // What a query of the stream, or a wait for it, looks at.
@@ -96,6 +101,12 @@ CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
     require(handle != nullptr && flags <= CU_STREAM_NON_BLOCKING);
     *handle = Streams::add(std::make_shared<Stream>(Stream{&gpu, flags == CU_STREAM_DEFAULT}));
   });
+}
+
+CUresult cuStreamCreateWithPriority(CUstream* handle, unsigned flags, int priority) {
+  const CUresult result = cuStreamCreate(handle, flags);
+  if (result != CUDA_SUCCESS) return result;
+  return entry([&] { Streams::at(*handle)->priority = std::clamp(priority, -5, 0); });
 }
 
 CUresult cuStreamDestroy(CUstream handle) {

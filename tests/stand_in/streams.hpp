@@ -18,6 +18,7 @@ struct Stream {
   SharedJob last;
   std::shared_ptr<Capture> capture;
   Nodes tail;  // what its next node follows
+  int priority = 0;
 };
 using SharedStream = std::shared_ptr<Stream>;
 using Streams = Handles<CUstream, Stream>;
@@ -50,6 +51,7 @@ struct Capture {
   std::vector<SharedStream> streams;  // the origin first, and none once it has ended
   Graph graph;
   bool invalid = false;
+  Nodes excused;  // they need not be joined
 };
 
 // Also resolves the handles of default streams.

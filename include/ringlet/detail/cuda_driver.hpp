@@ -84,6 +84,7 @@ class Function {
 // clang-format off
 #define RINGLET_DRIVER_FUNCTIONS(X) \
   X(cuCtxEnablePeerAccess, Context, unsigned) \
+  X(cuCtxGetCurrent, Context*) \
   X(cuCtxGetDevice, int*) \
   X(cuCtxPopCurrent_v2, Context*) \
   X(cuCtxPushCurrent_v2, Context) \
@@ -114,6 +115,7 @@ class Function {
   X(cuIpcCloseMemHandle, Address) \
   X(cuIpcGetMemHandle, CUipcMemHandle_st*, Address) \
   X(cuIpcOpenMemHandle_v2, Address*, CUipcMemHandle_st, unsigned) \
+  X(cuLaunchHostFunc, Stream, void (*)(void*), void*) \
   X(cuLaunchKernel, CUfunc_st*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
     unsigned, Stream, void**, void**) \
   X(cuMemAddressFree, Address, std::size_t) \
@@ -146,6 +148,7 @@ class Function {
   X(cuPointerGetAttributes, unsigned, int*, void**, Address) \
   X(cuStreamBeginCapture_v2, Stream, int) \
   X(cuStreamCreate, Stream*, unsigned) \
+  X(cuStreamCreateWithPriority, Stream*, unsigned, int) \
   X(cuStreamDestroy_v2, Stream) \
   X(cuStreamEndCapture, Stream, Graph*) \
   X(cuStreamGetCtx, Stream, Context*) \
@@ -162,6 +165,8 @@ RINGLET_DRIVER_FUNCTIONS(RINGLET_DEFINE)
 inline constinit const Function<Stream, int*, std::uint64_t*, Graph*, CUgraphNode_st* const**,
                                 std::size_t*>
     get_capture_info{"cuStreamGetCaptureInfo_v2"};
+inline constinit const Function<Stream, CUgraphNode_st**, std::size_t, unsigned>
+    update_capture_dependencies{"cuStreamUpdateCaptureDependencies"};
 inline constinit const Function<float*, Event, Event> elapsed_time{"cuEventElapsedTime"};
 
 inline Address address_of(const void* data) { return reinterpret_cast<Address>(data); }
@@ -175,6 +180,12 @@ inline std::string describe(int result, const std::string& action) {
   cuGetErrorName(result, &name);
   return "cannot " + action + ": " + (name != nullptr ? name : "CUDA_ERROR_UNKNOWN") + " (" +
          std::to_string(result) + ")";
+}
+
+// Whether an error's message has such a description in it. Ringlet's codes do not tell CUDA's
+// failures from the system's.
+inline bool is_described_in(const std::string& message) {
+  return message.find(": CUDA_ERROR_") != std::string::npos;
 }
 
 }  // namespace ringlet::driver

@@ -1,17 +1,13 @@
 #include "runtime/gpu/gpu_rank.hpp"
 
-#include <cstring>
 #include <set>
 
 #include "base/log.hpp"
-#include "runtime/common/patience.hpp"
 #include "runtime/gpu/gpu_fabric.hpp"
 #include "runtime/internal_calls.hpp"
 
 namespace ringlet::core {
 namespace {
-
-constexpr int most_large_batches = 8;
 
 bool is_to_self(const Call& call, int rank, Collective collective) {
   return call.signature.collective == collective && call.peer == rank;
@@ -43,10 +39,11 @@ GpuRank::GpuRank(Communicator& communicator, Device& device, std::size_t host_pi
       message_blocks_(std::clamp(device.identity.multiprocessors / kernels_at_once /
                                      communicator.roster.ranks_in_this_process(),
                                  2, max_message_blocks)),
-      state_(device.allocate(sizeof(DeviceState), Sharing::none)),
-      queue_(device.make_queue()),
+      launcher_(device, settings_),
       wiring_(std::in_place, communicator.services(), communicator.control(), device, settings_,
-              piece_bytes_),
+              piece_bytes_,
+              ProxyHooks{[this] { return launcher_.idle(); },
+                         [this](int peer) { watchdog_.note_closed_link(peer); }}),
       registry_(std::in_place, communicator.services(), communicator.control().connections(),
                 device, settings_),
       plans_(device, communicator.rank, piece_bytes_),
@@ -54,17 +51,18 @@ GpuRank::GpuRank(Communicator& communicator, Device& device, std::size_t host_pi
       watchdog_(communicator.services(), PinnedPool::of(device)) {}
 
 template <typename Action>
-void GpuRank::guarded(Action action) {
+void GpuRank::guarded(Calls calls, Action action) {
   const std::lock_guard lock(mutex_);
   if (!wiring_)
     fail(RINGLET_ERROR_INVALID_USAGE, "the communicator was destroyed before the call started");
   ErrorState& errors = communicator_.errors;
-  collect_fault();
-  errors.throw_if_failed();
   try {
+    collect_fault();
+    errors.throw_if_failed();
     action();
   } catch (...) {
     errors.fail_here(current_error());
+    launcher_.spoil(calls, communicator_.rank, communicator_.size);
     throw Error(errors.error());
   }
 }
@@ -79,6 +77,10 @@ void GpuRank::check(Calls calls) const {
   const int rank = communicator_.rank;
   for (const Call* call : calls) {
     check_device(call->device);
+    if (const std::optional<Obstacle> obstacle = device.stream_obstacle(call->stream)) {
+      refuse("the stream cannot be used for buffers on GPU {}: {}", device.identity.ordinal,
+             obstacle->reason);
+    }
     if (call->stream == calls[0]->stream ||
         device.capturing(call->stream) == device.capturing(calls[0]->stream))
       continue;
@@ -109,7 +111,7 @@ bool GpuRank::is_first_use(Calls calls) {
 }
 
 void GpuRank::prepare(Calls calls) {
-  guarded([&] {
+  guarded(calls, [&] {
     for (const Call* call : calls) {
       if (call->is_point_to_point()) continue;
       if (plans_.find(*call) != nullptr) {
@@ -123,9 +125,9 @@ void GpuRank::prepare(Calls calls) {
 }
 
 void GpuRank::launch(Calls calls) {
-  guarded([&] {
+  guarded(calls, [&] {
     fill_batch(calls);
-    launch_batch();
+    launch_batch(calls);
   });
 }
 
@@ -142,6 +144,7 @@ void GpuRank::number(const Call& call) {
 void GpuRank::prepare_collective(const Call& call) {
   announce(communicator_, call);
   if (plans_.blocks() == 0) agree_on_gpus(call.timeout);
+  launcher_.prepare(call, watchdog_);
   const DevicePlan& plan = plans_.make(call);
   if (plan.needs_scratch && !scratch_)
     scratch_ = device.allocate(4 * piece_bytes_ * plans_.blocks(), Sharing::none);
@@ -170,6 +173,7 @@ void GpuRank::prepare_messages(Calls calls) {
   const Call* first = nullptr;
   for (const Call* call : calls) {
     if (!call->is_point_to_point()) continue;
+    launcher_.prepare(*call, watchdog_);
     plans_.make(*call);
     if (call->peer == communicator_.rank || wiring_->has_message_wires(call->peer)) continue;
     peers.insert(call->peer);
@@ -182,7 +186,6 @@ void GpuRank::prepare_messages(Calls calls) {
 
 void GpuRank::fill_batch(Calls calls) {
   batch_.clear();
-  streams_.clear();
   for (const Call* call : calls) {
     if (is_legacy_stream(call->stream) && wiring_->shares_gpu()) {
       fail(RINGLET_ERROR_INVALID_USAGE,
@@ -191,7 +194,6 @@ void GpuRank::fill_batch(Calls calls) {
            "would wait for each other; give each rank a non-blocking stream of its own",
            device.identity.ordinal);
     }
-    if (std::ranges::count(streams_, call->stream) == 0) streams_.push_back(call->stream);
     const DevicePlan& plan = *plans_.find(*call);
     if (!call->is_point_to_point()) {
       batch_.add_collective(*call, plan);
@@ -207,45 +209,17 @@ void GpuRank::fill_batch(Calls calls) {
   }
 }
 
-void GpuRank::launch_batch() {
+void GpuRank::launch_batch(Calls calls) {
   Launch parameter{.wires = wiring_->table(),
-                   .state = reinterpret_cast<DeviceState*>(state_->data),
-                   .status = watchdog_.status_for_kernels(),
                    .scratch = scratch_ ? scratch_->data : nullptr,
                    .piece_bytes = static_cast<std::uint32_t>(piece_bytes_),
                    .channels = static_cast<std::uint32_t>(wiring_->channels)};
   const std::span<const std::byte> bytes = batch_.finish(parameter, message_blocks_);
-  std::byte* place = parameter.small_batch;
-  if (bytes.size() > sizeof parameter.small_batch) {
-    make_room_for_batch();
-    const auto& pinned_buffer =
-        large_batches_.emplace_back(PinnedPool::of(device).take_buffer(bytes.size()), nullptr)
-            .first;
-    place = pinned_buffer->host;
-    parameter.batch = pinned_buffer->device;
-  }
-  std::memcpy(place, bytes.data(), bytes.size());
-  queue_->launch(batch_.kernel(), batch_.blocks(), parameter, streams_);
-  if (parameter.batch != nullptr && !device.capturing(streams_[0]))
-    large_batches_.back().second = device.mark(streams_[0]);
-  wiring_->rouse_proxy();
-}
-
-// Pinning more memory could wait for another thread's kernel, which waits for this launch. So such
-// a rank runs only so far ahead of its GPU.
-void GpuRank::make_room_for_batch() {
-  const auto has_room = [&] {
-    large_batches_.remove_if(
-        [](const auto& batch) { return batch.second && batch.second->done(); });
-    const auto running = std::ranges::count_if(
-        large_batches_, [](const auto& batch) { return batch.second != nullptr; });
-    return running < most_large_batches || !wiring_->shares_gpu();
-  };
-  await_gpu(has_room, never);
+  launcher_.launch(calls, batch_, bytes, parameter, *wiring_);
 }
 
 void GpuRank::add_registration(std::byte* memory, std::size_t bytes) {
-  guarded([&] {
+  guarded({}, [&] {
     barrier(communicator_, "ringlet_comm_register", settings_.timeout);
     registry_->add(memory, bytes);
     barrier(communicator_, "the end of ringlet_comm_register", settings_.timeout);
@@ -264,11 +238,11 @@ void GpuRank::withdraw_registration(const std::byte* memory) {
 
 bool GpuRank::idle() {
   const std::unique_lock lock(mutex_, std::try_to_lock);
-  return lock && queue_->idle();
+  return lock && launcher_.idle();
 }
 
 void GpuRank::remove_registration(const std::byte* memory) {
-  guarded([&] {
+  guarded({}, [&] {
     finish_kernels();
     // Its label shows whether all ranks mean the same registration.
     barrier(communicator_,
@@ -284,7 +258,7 @@ void GpuRank::collect_fault() {
 }
 
 void GpuRank::finish_kernels() {
-  await_gpu([&] { return queue_->idle(); }, never);
+  await_gpu([&] { return launcher_.idle(); }, never);
   collect_fault();
 }
 
@@ -297,17 +271,6 @@ void GpuRank::close() {
   }
   registry_.reset();
   wiring_.reset();
-}
-
-bool await_gpu(const std::function<bool()>& done, Deadline deadline) {
-  Patience patience(true);
-  for (double nap = 50e-6; !done();) {
-    if (Clock::now() >= deadline) return false;
-    if (patience.idle()) continue;
-    sleep_on({}, std::min(deadline, after(nap)));
-    nap = std::min(nap * 1.1, 2e-3);
-  }
-  return true;
 }
 
 }  // namespace ringlet::core

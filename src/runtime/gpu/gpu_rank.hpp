@@ -4,9 +4,7 @@
 // another spins in a kernel that needs it, which could deadlock ranks that share a GPU.
 #pragma once
 
-#include "runtime/gpu/batch.hpp"
-#include "runtime/gpu/gpu_watchdog.hpp"
-#include "runtime/gpu/wiring.hpp"
+#include "runtime/gpu/launcher.hpp"
 
 namespace ringlet::core {
 
@@ -45,24 +43,23 @@ class GpuRank {
 
  private:
   void collect_fault();
+  // A failure of `action` sticks, and spoils the outputs of `calls`.
   template <typename Action>
-  void guarded(Action action);
+  void guarded(Calls calls, Action action);
   void number(const Call& call);
   void prepare_collective(const Call& call);
   void prepare_messages(Calls calls);
   void agree_on_gpus(double timeout);
   void fill_batch(Calls calls);
-  void launch_batch();
-  void make_room_for_batch();
+  void launch_batch(Calls calls);
   void finish_kernels();
 
   Communicator& communicator_;
   const Settings& settings_;
   std::size_t piece_bytes_;
   int message_blocks_;
-  DeviceMemoryPtr state_;
   DeviceMemoryPtr scratch_;
-  std::unique_ptr<DeviceQueue> queue_;
+  Launcher launcher_;
   std::optional<Wiring> wiring_;
   std::optional<Registry> registry_;
   DevicePlans plans_;
@@ -70,13 +67,6 @@ class GpuRank {
   GpuWatchdog watchdog_;  // last, because the control thread uses it from the moment it is made
 
   std::mutex mutex_;
-  std::vector<void*> streams_;
-  // Batches too large for a parameter: until their event, or for good if they were captured.
-  std::list<std::pair<std::shared_ptr<PinnedPool::PinnedBuffer>, std::shared_ptr<DeviceEvent>>>
-      large_batches_;
 };
-
-// Polls, since a wait in the driver could not be given a deadline.
-bool await_gpu(const std::function<bool()>& done, Deadline deadline);
 
 }  // namespace ringlet::core

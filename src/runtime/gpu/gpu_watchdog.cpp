@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/log.hpp"
 #include "runtime/common/mismatch.hpp"
 
 namespace ringlet::core {
@@ -15,81 +16,117 @@ T acquire(T& word) {
   return std::atomic_ref(word).load(std::memory_order_acquire);
 }
 
+// Tells whether the block still waits for the peer in the same stall, and has been running since it
+// was last asked. A kernel whose process has lost its turn on the GPU still shows its last stall,
+// although what it waited for may have come.
+std::function<bool()> liveness(DeviceStatus::Stall& stall, int peer, std::uint32_t ended) {
+  return [&stall, peer, ended, spins = acquire(stall.spins)]() mutable {
+    const std::uint32_t before = std::exchange(spins, acquire(stall.spins));
+    return acquire(stall.ended) == ended && spins != before &&
+           static_cast<int>(acquire(stall.peer)) == peer + 1;
+  };
+}
+
 }  // namespace
 
 GpuWatchdog::GpuWatchdog(const Services& services, PinnedPool& pinned_pool)
-    : services_(services),
-      memory_(pinned_pool.take_buffer(sizeof(DeviceStatus))),
-      status_(*reinterpret_cast<DeviceStatus*>(memory_->host)) {
-  services.errors.set_alarm([this] { std::atomic_ref(status_.abort).store(1); });
+    : services_(services), pinned_pool_(pinned_pool), closed_links_(services.roster.size()) {
+  services.errors.set_alarm([this] { stop_kernels(); });
   services.watchdog.repeat(tick_seconds, [this] { check_blocks(); });
 }
 
+// This and stop_kernels each store and then load, so one of them sets the new abort word.
+DeviceStatus* GpuWatchdog::add_status() {
+  const auto memory = pinned_pool_.take_buffer(sizeof(DeviceStatus));
+  auto& status = *reinterpret_cast<DeviceStatus*>(memory->host);
+  watched_ = &owned_.emplace_back(Watched{memory, status, watched_});
+  if (stopped_) std::atomic_ref(status.abort).store(1);
+  return reinterpret_cast<DeviceStatus*>(memory->device);
+}
+
+void GpuWatchdog::stop_kernels() {
+  const int rank = services_.roster.rank;
+  const Error& error = services_.errors.error();
+  // First, since a program may exit as soon as its kernels end. It knows of its own abort.
+  if (error.code() != RINGLET_ERROR_ABORTED || error.ranks() != std::vector{rank})
+    log_error_at_once(
+        fmt::format("rank {}'s calls on the GPU have failed: {}", rank, error.what()));
+  stopped_ = true;
+  for (Watched* watched = watched_; watched != nullptr; watched = watched->next)
+    std::atomic_ref(watched->status.abort).store(1);
+}
+
 bool GpuWatchdog::report_fault() {
-  const auto kind = static_cast<FaultKind>(acquire(status_.fault));
-  if (kind == FaultKind::none) return false;
-  try {
-    if (!reported_.exchange(true)) report(kind);
-  } catch (...) {
-    services_.errors.fail_here(current_error());
+  for (Watched* watched = watched_; watched != nullptr; watched = watched->next) {
+    const auto kind = static_cast<FaultKind>(acquire(watched->status.fault));
+    if (kind == FaultKind::none) continue;
+    try {
+      if (!reported_.exchange(true)) report(watched->status, kind);
+    } catch (...) {
+      services_.errors.fail_here(current_error());
+    }
+    return !services_.errors.failed();
   }
-  return !services_.errors.failed();
+  return false;
 }
 
 // Every branch fails the communicator, either here or later on the control thread.
-void GpuWatchdog::report(FaultKind kind) {
-  const Signature& mine = status_.expected.signature;
+void GpuWatchdog::report(const DeviceStatus& status, FaultKind kind) {
+  const Signature& mine = status.expected.signature;
   const std::string label = services_.calls.label_with(mine.label);
-  const int peer = status_.fault_peer;
+  const int peer = status.fault_peer;
   // The peer took back its memory because it failed, and its own error will arrive.
   if (kind == FaultKind::withdrawn)
     return services_.watchdog.lose({describe(mine, label), 0, peer});
-  const std::string their_label = services_.calls.label_with(status_.got.signature.label);
+  const std::string their_label = services_.calls.label_with(status.got.signature.label);
   const Mismatch mismatch{services_.roster.rank, mine,  peer,
-                          status_.got.signature, label, their_label};
+                          status.got.signature,  label, their_label};
   if (mine.collective != Collective::recv) {
     const Error plain = collective_mismatch(mismatch, std::nullopt);
     const Error error = plain.reworded(fmt::format("GPU {}", plain.what()));
     // Only the peer can spell its label.
-    if (status_.got.signature.label != 0 && their_label.empty())
+    if (status.got.signature.label != 0 && their_label.empty())
       return services_.watchdog.dispute(peer, error);
     return services_.errors.fail(error);
   }
-  const Error error = message_mismatch(mismatch, static_cast<std::int64_t>(status_.got.word));
+  const Error error = message_mismatch(mismatch, static_cast<std::int64_t>(status.got.word));
   const bool tags_agree =
-      status_.expected.word == status_.got.word || status_.expected.word == any_tag;
+      status.expected.word == status.got.word || status.expected.word == any_tag;
   services_.errors.fail(error.reworded(
       tags_agree ? error.what()
                  : fmt::format("{} with tag {}; on a GPU, messages are taken in order",
-                               error.what(), status_.expected.word)));
+                               error.what(), status.expected.word)));
 }
 
 void GpuWatchdog::check_blocks() {
   report_fault();
   const Deadline now = Clock::now();
   std::set<int> awaited;
-  for (int block = 0; block < max_blocks; ++block) {
-    const int peer = static_cast<int>(acquire(status_.stalls[block].peer)) - 1;
-    if (peer == CallSequence::nobody) {
-      forget(block);
-    } else if (awaited.insert(peer).second) {  // one block speaks for all that wait for a peer
-      tend(block, peer, now);
+  for (Watched* watched = watched_; watched != nullptr; watched = watched->next) {
+    std::set<int> tended;  // one block speaks for all of a kernel's that wait for a peer
+    for (BlockStall& stall : watched->status.stalls) {
+      const int peer = static_cast<int>(acquire(stall.peer)) - 1;
+      if (peer == CallSequence::nobody) {
+        forget(stall);
+      } else if (tended.insert(peer).second) {
+        tend(stall, peer, now);
+      }
     }
+    awaited.merge(tended);
   }
   services_.calls.set_awaited(Waiter::kernel,
                               awaited.empty() ? CallSequence::nobody : *awaited.begin());
 }
 
-void GpuWatchdog::forget(int block) {
-  const auto known = stalled_.extract(block);
+void GpuWatchdog::forget(BlockStall& stall) {
+  const auto known = stalled_.extract(&stall);
   if (known) services_.watchdog.forget(known.mapped().operation);
 }
 
-void GpuWatchdog::tend(int block, int peer, Deadline now) {
-  DeviceStatus::Stall& stall = status_.stalls[block];
+void GpuWatchdog::tend(BlockStall& stall, int peer, Deadline now) {
   const std::uint32_t ended = acquire(stall.ended);
-  if (stalled_.contains(block) && stalled_[block].ended != ended) forget(block);
-  Stalled& known = stalled_[block];
+  if (stalled_.contains(&stall) && stalled_[&stall].ended != ended) forget(stall);
+  Stalled& known = stalled_[&stall];
   Operation& operation = known.operation;
   if (known.next_check == never) {
     const std::array words{acquire(stall.signature[0]), acquire(stall.signature[1]),
@@ -108,18 +145,13 @@ void GpuWatchdog::tend(int block, int peer, Deadline now) {
   services_.watchdog.tend(operation, peer, now);
   if (now < known.next_check) return;
   known.next_check = after(check_seconds, now);
-  services_.watchdog.lose_if_gone(operation, peer, liveness(block, peer, ended));
-}
-
-// A kernel whose process has lost its turn on the GPU still shows its last stall, although what it
-// waited for may have come.
-std::function<bool()> GpuWatchdog::liveness(int block, int peer, std::uint32_t ended) const {
-  DeviceStatus::Stall& stall = status_.stalls[block];
-  return [&stall, peer, ended, spins = acquire(stall.spins)]() mutable {
-    const std::uint32_t before = std::exchange(spins, acquire(stall.spins));
-    return acquire(stall.ended) == ended && spins != before &&
-           static_cast<int>(acquire(stall.peer)) == peer + 1;
-  };
+  if (!closed_links_[peer])
+    return services_.watchdog.lose_if_gone(operation, peer, liveness(stall, peer, ended));
+  // The proxy may still have been delivering what came before the link closed. So the block must
+  // spin on, in this same stall, from one check to the next.
+  const std::uint32_t spins = acquire(stall.spins);
+  if (std::exchange(known.spins_when_closed, spins).value_or(spins) != spins)
+    services_.watchdog.lose(operation, peer);
 }
 
 }  // namespace ringlet::core

@@ -1,5 +1,6 @@
 // The host's side of DeviceStatus. On the control thread it turns a kernel's fault into the
-// communicator's error, and keeps time for kernels that wait. Any failure sets their abort word.
+// communicator's error, and keeps time for kernels that wait. Any failure sets their abort word,
+// and is logged as an error, since a program that only replays graphs would never hear of it.
 #pragma once
 
 #include "base/launch.hpp"
@@ -13,9 +14,11 @@ class GpuWatchdog {
   // It must outlive the control thread.
   GpuWatchdog(const Services& services, PinnedPool& pinned_pool);
 
-  DeviceStatus* status_for_kernels() const {
-    return reinterpret_cast<DeviceStatus*>(memory_->device);
-  }
+  // For kernels that run one after another; the address is the kernels'. One thread at a time may
+  // call it.
+  DeviceStatus* add_status();
+  // From any thread. A kernel that goes on waiting for this peer then fails the communicator.
+  void note_closed_link(int peer) { closed_links_[peer] = true; }
   // From any thread. Fails the communicator if a kernel has found a fault. True while that
   // failure is still being worded, which may take the peer's help.
   bool report_fault();
@@ -25,21 +28,31 @@ class GpuWatchdog {
     std::uint32_t ended = 0;
     Operation operation;
     Deadline next_check = never;
+    std::optional<std::uint32_t> spins_when_closed;
   };
 
-  void report(FaultKind kind);
+  struct Watched {
+    std::shared_ptr<PinnedPool::PinnedBuffer> memory;
+    DeviceStatus& status;
+    Watched* next;
+  };
+  using BlockStall = DeviceStatus::Stall;
+
+  void stop_kernels();
+  void report(const DeviceStatus& status, FaultKind kind);
   void check_blocks();
-  void forget(int block);
-  void tend(int block, int peer, Deadline now);
-  // Whether the block still waits for the peer in that stall, and has been running since this was
-  // last asked.
-  std::function<bool()> liveness(int block, int peer, std::uint32_t ended) const;
+  void forget(BlockStall& stall);
+  void tend(BlockStall& stall, int peer, Deadline now);
 
   Services services_;
-  std::shared_ptr<PinnedPool::PinnedBuffer> memory_;
-  DeviceStatus& status_;
+  PinnedPool& pinned_pool_;
+  std::list<Watched> owned_;
+  // The same, newest first, so that other threads can walk them with no lock.
+  std::atomic<Watched*> watched_{nullptr};
+  std::atomic<bool> stopped_{false};
   std::atomic<bool> reported_{false};
-  std::map<int, Stalled> stalled_;  // by block
+  std::vector<std::atomic<bool>> closed_links_;  // by peer
+  std::map<BlockStall*, Stalled> stalled_;
 };
 
 }  // namespace ringlet::core

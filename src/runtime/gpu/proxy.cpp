@@ -94,23 +94,38 @@ pollfd Bridge::arm() {
   return target.value_or(pollfd{-1, 0, 0});
 }
 
-Proxy::Proxy(ErrorState& errors, double drain_seconds)
-    : errors_(errors), drain_seconds_(drain_seconds) {
-  thread_ = start_thread("ringlet-proxy", [this] {
-    try {
-      run();
-    } catch (...) {
-      errors_.fail_here(current_error());
-    }
-  });
+Proxy::Proxy(ErrorState& errors, ProxyHooks hooks, double drain_seconds)
+    : errors_(errors), hooks_(std::move(hooks)), drain_seconds_(drain_seconds) {
+  const auto start = [this](const char* name, void (Proxy::*work)()) {
+    return start_thread(name, [this, work] {
+      try {
+        (this->*work)();
+      } catch (...) {
+        errors_.fail_here(current_error());
+      }
+    });
+  };
+  thread_ = start("ringlet-proxy", &Proxy::run);
+  try {
+    follower_ = start("ringlet-kernels", &Proxy::follow_kernels);
+  } catch (...) {
+    stop();
+    throw;
+  }
 }
 
 Proxy::~Proxy() {
+  stop();
+  follower_.join();
+}
+
+void Proxy::stop() {
   {
     const std::lock_guard lock(mutex_);
     stop_by_ = after(drain_seconds_);
   }
-  doorbell_.ring();
+  stopping_ = true;
+  rouse();
   thread_.join();
 }
 
@@ -119,8 +134,27 @@ void Proxy::add(Bridge bridge) {
   added_.push_back(std::move(bridge));
 }
 
+// This and nap each store and then load, so either this rings or the proxy does not sleep.
 void Proxy::rouse() {
-  if (napping_.load(std::memory_order_relaxed)) doorbell_.ring();
+  ++launched_;
+  launched_.notify_one();
+  if (napping_) doorbell_.ring();
+}
+
+// It has a thread of its own because the driver may block it behind another thread's cuMemFree,
+// which waits for a kernel, which waits for the proxy.
+void Proxy::follow_kernels() {
+  while (true) {
+    const std::uint32_t launched = launched_;
+    if (stopping_) return;
+    if (launched == ended_) {
+      launched_.wait(launched);
+    } else if (hooks_.kernels_have_ended()) {
+      ended_ = launched;
+    } else {
+      sleep_on({}, after(longest_nap));
+    }
+  }
 }
 
 void Proxy::run() {
@@ -139,25 +173,25 @@ void Proxy::run() {
       return;
     if (moved) last_work = now;
     const double idle = std::chrono::duration<double>(now - last_work).count();
-    if (idle < awake_seconds) {
-      if (!moved) sched_yield();
-    } else if (nap(bridges, std::min(idle / 8, longest_nap))) {
-      last_work = Clock::now();
-    }
+    if (idle >= awake_seconds) nap(bridges, std::min(idle / 8, longest_nap));
+    if (!moved) sched_yield();
   }
 }
 
 // A frame that comes between the last pass and the arming waits for the end of the nap, no longer.
-bool Proxy::nap(std::list<Bridge>& bridges, double seconds) {
+// While a kernel is expected the nap takes no time, and only finds the links that have closed.
+void Proxy::nap(std::list<Bridge>& bridges, double seconds) {
   std::vector<pollfd> targets{doorbell_.watch()};
-  for (Bridge& bridge : bridges) targets.push_back(bridge.arm());
-  napping_.store(true, std::memory_order_relaxed);
-  sleep_on(targets, after(seconds));
-  napping_.store(false, std::memory_order_relaxed);
+  for (Bridge& bridge : bridges) {
+    targets.push_back(bridge.arm());
+    if (bridge.closed()) hooks_.link_closed(bridge.peer);
+  }
+  napping_ = true;
+  sleep_on(targets, after(expects_kernel() && !stopping_ ? 0 : seconds));
+  napping_ = false;
   auto target = targets.begin();
   for (Bridge& bridge : bridges) bridge.disarm((++target)->revents);
   if (targets[0].revents != 0) doorbell_.clear();
-  return targets[0].revents != 0;
 }
 
 }  // namespace ringlet::core

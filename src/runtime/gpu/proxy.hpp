@@ -1,10 +1,12 @@
 // A thread that stands in for a peer's kernel where the two cannot share memory. It moves frames
 // between a wire's rings, in pinned host memory, and a Link.
 //
-// A kernel cannot wake it, and a replayed graph makes no call that could. So it polls, and the
-// longer nothing has happened, the longer it naps, up to a millisecond.
+// A kernel cannot wake it, so it polls from each launch or replay until the rank's kernels have all
+// ended. After that it naps for longer and longer, up to a millisecond.
 #pragma once
 
+#include <functional>
+#include <list>
 #include <thread>
 
 #include "base/ring.hpp"
@@ -18,18 +20,23 @@ class Bridge {
  public:
   // The kernel receives on `inbound` and sends on `outbound`. The payloads are in `direct` if there
   // is that, which must be attached to the link.
-  Bridge(std::unique_ptr<Link> link, Ring& inbound, Ring& outbound, std::size_t piece_bytes,
-         std::unique_ptr<DirectSlots> direct)
-      : direct_(std::move(direct)),
+  Bridge(int peer, std::unique_ptr<Link> link, Ring& inbound, Ring& outbound,
+         std::size_t piece_bytes, std::unique_ptr<DirectSlots> direct)
+      : peer(peer),
+        direct_(std::move(direct)),
         link_(std::move(link)),
         inbound_(inbound),
         outbound_(outbound),
         piece_bytes_(piece_bytes) {}
 
+  const int peer;
+
   // Says whether it did anything.
   bool pass();
   // Whether nothing that the kernel has sent is left to deliver, or can be.
   bool drained() const { return closed_ || (returned_ == taken_ && !next_header()); }
+  // As arm last found it.
+  bool closed() const { return closed_; }
   pollfd arm();
   void disarm(short found) {
     if (!closed_) link_->disarm(found);
@@ -59,29 +66,43 @@ class Bridge {
   bool closed_ = false;
 };
 
+// What the proxy needs of its rank. Both are called on the proxy's threads.
+struct ProxyHooks {
+  std::function<bool()> kernels_have_ended;
+  std::function<void(int peer)> link_closed;
+};
+
 class Proxy {
  public:
-  Proxy(ErrorState& errors, double drain_seconds);
+  Proxy(ErrorState& errors, ProxyHooks hooks, double drain_seconds);
   // Delivers what the kernels have sent, unless the communicator fails or the time runs out.
   ~Proxy();
 
   void add(Bridge bridge);
-  // A kernel is about to run.
+  // From any thread, once a kernel or a replay has been queued.
   void rouse();
 
  private:
   void run();
-  // Says whether it was roused.
-  bool nap(std::list<Bridge>& bridges, double seconds);
+  void follow_kernels();
+  bool expects_kernel() const { return ended_ != launched_; }
+  void stop();
+  void nap(std::list<Bridge>& bridges, double seconds);
 
   ErrorState& errors_;
+  ProxyHooks hooks_;
   double drain_seconds_;
   Doorbell doorbell_;
   std::mutex mutex_;
   std::list<Bridge> added_;
   Deadline stop_by_ = never;
   std::atomic<bool> napping_{false};
+  // Calls of rouse, and how many of them stand for kernels that have ended.
+  std::atomic<std::uint32_t> launched_{0};
+  std::atomic<std::uint32_t> ended_{0};
+  std::atomic<bool> stopping_{false};
   std::thread thread_;
+  std::thread follower_;
 };
 
 }  // namespace ringlet::core

@@ -11,7 +11,7 @@ namespace ringlet::core {
 static_assert(message_channels + max_collective_blocks <= max_proxy_channels);
 
 Wiring::Wiring(const Services& services, Control& control, Device& device, const Settings& settings,
-               std::size_t piece_bytes)
+               std::size_t piece_bytes, ProxyHooks hooks)
     : channels(message_channels + std::max(settings.gpu_blocks, default_gpu_blocks)),
       services_(services),
       control_(control),
@@ -20,7 +20,8 @@ Wiring::Wiring(const Services& services, Control& control, Device& device, const
       piece_bytes_(piece_bytes),
       table_(device.allocate(sizeof(Wire) * channels * services.roster.size(), Sharing::none)),
       made_(services.roster.size()),
-      shares_process_(services.roster.ranks_in_this_process() > 1) {
+      shares_process_(services.roster.ranks_in_this_process() > 1),
+      hooks_(std::move(hooks)) {
   if (shares_process_) PinnedPool::of(device_).count_sharers(1);
 }
 
@@ -29,10 +30,6 @@ Wiring::~Wiring() {
   PinnedPool& pinned_pool = PinnedPool::of(device_);
   if (shares_process_) pinned_pool.count_sharers(-1);
   pinned_pool.retire(std::move(holdings_));
-}
-
-void Wiring::rouse_proxy() {
-  if (proxy_) proxy_->rouse();
 }
 
 void Wiring::connect_messages(const std::vector<int>& peers, const std::string& what,
@@ -100,7 +97,7 @@ Task<> Wiring::bridge(Reactor& reactor, const Pinned& rings, int peer, int first
   const auto ring = [&](int index) -> Ring& {
     return *reinterpret_cast<Ring*>(rings.host.data() + index * ring_bytes());
   };
-  if (!proxy_) proxy_.emplace(services_.errors, settings_.timeout);
+  if (!proxy_) proxy_.emplace(services_.errors, hooks_, settings_.timeout);
   for (int i = 0; i < count; ++i) control_.links().request({peer, proxy_channel(first + i)});
   std::vector<std::unique_ptr<Link>> links(count);
   for (int i = 0; i < count;) {
@@ -118,8 +115,8 @@ Task<> Wiring::bridge(Reactor& reactor, const Pinned& rings, int peer, int first
       wires[i].my_slots = direct[i]->inbound;
       wires[i].their_slots = direct[i]->outbound;
     }
-    proxy_->add(
-        Bridge(std::move(links[i]), ring(i), ring(count + i), piece_bytes_, std::move(direct[i])));
+    proxy_->add(Bridge(peer, std::move(links[i]), ring(i), ring(count + i), piece_bytes_,
+                       std::move(direct[i])));
   }
 }
 

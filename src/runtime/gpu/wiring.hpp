@@ -14,7 +14,7 @@ inline constexpr int message_channels = 4;
 class Wiring {
  public:
   Wiring(const Services& services, Control& control, Device& device, const Settings& settings,
-         std::size_t piece_bytes);
+         std::size_t piece_bytes, ProxyHooks hooks);
   // Only once no kernel runs.
   ~Wiring();
 
@@ -30,7 +30,8 @@ class Wiring {
   // Whether it is known that another rank of this process is on this GPU.
   bool shares_gpu() const { return shares_gpu_; }
   void note_shared_gpu() { shares_gpu_ = true; }
-  void rouse_proxy();
+  // Null while no wire needs one.
+  Proxy* proxy() { return proxy_ ? &*proxy_ : nullptr; }
   // From any thread. "" while there is no wire.
   const char* transport_to(int peer) const { return made_[peer].transport.load(); }
 
@@ -57,6 +58,7 @@ class Wiring {
   std::vector<Made> made_;
   bool shares_process_;
   std::vector<Holdings> holdings_;
+  ProxyHooks hooks_;
   std::optional<Proxy> proxy_;
   bool shares_gpu_ = false;
   bool direct_refused_ = false;

@@ -92,3 +92,27 @@ TEST_CASE("a registration that reaches the wrong memory fails its test, and is n
 TEST_CASE("RINGLET_GPU_DIRECT=0 stages") {
   CHECK_EQ(run_drills(Nic::faithful, "RINGLET_GPU_DIRECT=0"), 0);
 }
+
+TEST_CASE("GPU memory for slots is freed at once if the NIC refuses it, and otherwise at the end") {
+  for (const Nic kind : {Nic::as_it_is, Nic::faithful}) {
+    const Assignments settings{"RINGLET_TRANSPORTS=verbs", "RINGLET_PIECE_SIZE=8K",
+                               "RINGLET_GPU_BLOCKS=2"};
+    // Processes, since nothing is freed while ranks share one.
+    run_on_gpus(Ranks::processes, 2, settings, [&](Communicator& comm, Gpu& gpu) {
+      nic = kind;
+      const auto free_bytes = [&] {
+        std::size_t bytes[2] = {};
+        gpu.inside([&] { cu(cuMemGetInfo(&bytes[0], &bytes[1])); });
+        return bytes[0];
+      };
+      constexpr std::size_t slot_bytes = 2 << 20;  // the least that can be shared
+      const std::size_t before = free_bytes();
+      const std::span values = gpu.put(std::vector{comm.rank() + 1});
+      comm.all_reduce(values, RINGLET_SUM, {.stream = gpu.stream});
+      CHECK(gpu.get(values) == std::vector{3});
+      CHECK_EQ((before - free_bytes()) / slot_bytes, kind == Nic::faithful ? 1 : 0);
+      comm = {};
+      CHECK_LT(before - free_bytes(), slot_bytes);
+    });
+  }
+}
