@@ -52,7 +52,7 @@ using Ticket = std::uint64_t;
 
 enum Interest : unsigned { wants_frame = 1, wants_room = 2 };
 
-class FarMemory;
+class RegisteredMemory;
 
 // What a link may offer beyond frames: its NIC reads and writes memory that the processor cannot.
 class RemoteAccess {
@@ -60,7 +60,7 @@ class RemoteAccess {
   // Once, before the first frame. The link then takes a lent payload straight from this memory, and
   // a payload may land in it if it is no longer than the landing. The memory must outlive the link.
   // Throws with the reason if the NIC cannot reach it.
-  virtual void attach(FarMemory& memory) = 0;
+  virtual void attach(RegisteredMemory& memory) = 0;
 
  protected:
   ~RemoteAccess() = default;

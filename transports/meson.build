@@ -31,7 +31,7 @@ if verbs_dep.found()
       'ringlet_verbs',
       'out_of_band.cpp',
       'verbs/choice.cpp',
-      'verbs/far_memory.cpp',
+      'verbs/gpu_direct.cpp',
       'verbs/module.cpp',
       'verbs/nic.cpp',
       'verbs/ports.cpp',

@@ -13,9 +13,8 @@ class ModuleServices {
  public:
   virtual ~ModuleServices() = default;
   virtual void log(ringlet_log_level_t level, std::string message) = 0;
-  // As heap_attachment, but null unless all of the range is in one allocation that is still shared.
-  virtual const void* attachment(std::span<const std::byte> range, const void* key,
-                                 const MakeAttachment& make) = 0;
+  // The allocation of ringlet_mem_alloc's that holds all of the range, if it is still shared.
+  virtual RegisteredMemory* heap_memory(std::span<const std::byte> range) = 0;
 };
 
 // Makes links, for any number of ranks and threads at once. It is never destroyed.

@@ -32,11 +32,9 @@ class LibraryServices final : public ModuleServices {
     if (log_wants(level)) write_log(level, std::move(message));
   }
 
-  const void* attachment(std::span<const std::byte> range, const void* key,
-                         const MakeAttachment& make) override {
+  RegisteredMemory* heap_memory(std::span<const std::byte> range) override {
     thread_local HeapFinder finder;
-    if (!finder.position_of(range.data(), range.size())) return nullptr;
-    return heap_attachment(range.data(), key, make);
+    return finder.position_of(range.data(), range.size()) ? heap_hold(range.data()).get() : nullptr;
   }
 };
 

@@ -23,7 +23,7 @@ struct Allocation {
   Allocation(const Descriptor& file, std::uint64_t position, std::size_t bytes)
       : file(file), mapping(file, position, bytes), position(position) {}
   ~Allocation() {
-    attachments.clear();
+    registered.reset();
     // Peers may still map the file, so unmapping alone would not give the pages back.
     if (owner == getpid()) {
       fallocate(file.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
@@ -36,7 +36,8 @@ struct Allocation {
   std::uint64_t position;
   pid_t owner = getpid();  // a forked child inherits the mapping, but must leave the file alone
   bool revoked = false;
-  std::map<const void*, std::shared_ptr<void>> attachments;
+  std::optional<RegisteredMemory> registered{std::in_place,
+                                             std::span(mapping.data(), mapping.size())};
 };
 
 struct Heap {
@@ -139,10 +140,12 @@ void heap_free(void* memory) {
   ++generation;
 }
 
-std::shared_ptr<void> heap_hold(const std::byte* memory) {
+std::shared_ptr<RegisteredMemory> heap_hold(const std::byte* memory) {
   if (generation.load(std::memory_order_relaxed) == 0) return nullptr;
   const std::lock_guard lock(heap().mutex);
-  return heap().holding(memory);
+  const std::shared_ptr<Allocation> allocation = heap().holding(memory);
+  if (!allocation) return nullptr;
+  return {allocation, &*allocation->registered};
 }
 
 const Descriptor& heap_file() {
@@ -161,15 +164,6 @@ void heap_revoke(std::byte* memory, std::size_t bytes) {
            MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED) {
     fail_system("take the output's pages back from a peer");
   }
-}
-
-const void* heap_attachment(const std::byte* memory, const void* key, const MakeAttachment& make) {
-  const std::lock_guard lock(heap().mutex);
-  const std::shared_ptr<Allocation> allocation = heap().holding(memory);
-  if (!allocation) return nullptr;
-  const auto [entry, is_new] = allocation->attachments.try_emplace(key);
-  if (is_new) entry->second = make({allocation->mapping.data(), allocation->mapping.size()});
-  return entry->second.get();
 }
 
 std::optional<std::uint64_t> HeapFinder::position_of(const std::byte* memory, std::size_t bytes) {

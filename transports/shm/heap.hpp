@@ -4,11 +4,11 @@
 #pragma once
 
 #include <array>
-#include <functional>
 #include <memory>
 #include <optional>
 
 #include "base/mapping.hpp"
+#include "transports/registered_memory.hpp"
 
 namespace ringlet::core {
 
@@ -16,17 +16,12 @@ void* heap_allocate(std::size_t bytes);
 void heap_free(void* memory);
 // While this lives, the allocation that holds the address keeps its pages, even if it is freed.
 // Null if no allocation holds it.
-std::shared_ptr<void> heap_hold(const std::byte* memory);
+std::shared_ptr<RegisteredMemory> heap_hold(const std::byte* memory);
 // Made at the first use.
 const Descriptor& heap_file();
 // Maps zeroed private pages over all that the range touches, so that a peer's late write lands
 // nowhere. The allocation is ordinary memory from then on.
 void heap_revoke(std::byte* memory, std::size_t bytes);
-
-// What `make` gave for the whole allocation that holds the address. It is made once for each key,
-// and destroyed just before the allocation is freed. Null if no allocation holds the address.
-using MakeAttachment = std::function<std::shared_ptr<void>(std::span<std::byte> allocation)>;
-const void* heap_attachment(const std::byte* memory, const void* key, const MakeAttachment& make);
 
 // Finds ranges in this process's heap. It remembers its last answers, and then takes no lock.
 class HeapFinder {

@@ -46,13 +46,14 @@ Registration Nic::enrol(std::span<std::byte> memory, unsigned access) const {
 }
 
 std::optional<Keys> Nic::heap_keys(std::span<const std::byte> range) {
-  const auto* found = static_cast<const Registration*>(services.attachment(
-      range, this, [this](std::span<std::byte> whole) { return enrol_allocation(whole); }));
+  RegisteredMemory* memory = services.heap_memory(range);
+  if (memory == nullptr) return std::nullopt;
+  const Registration* found = memory->handle(this, [&] { return enrol_allocation(memory->range); });
   if (found == nullptr) return std::nullopt;
   return Keys{(*found)->lkey, (*found)->rkey};
 }
 
-std::shared_ptr<void> Nic::enrol_allocation(std::span<std::byte> allocation) {
+std::shared_ptr<Registration> Nic::enrol_allocation(std::span<std::byte> allocation) {
   try {
     Registration made = enrol(allocation, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
     // libibverbs may have hidden it from children. The heap is a shared mapping, which a fork never

@@ -56,7 +56,7 @@ class Nic {
   std::optional<Keys> heap_keys(std::span<const std::byte> range);
 
  private:
-  std::shared_ptr<void> enrol_allocation(std::span<std::byte> allocation);
+  std::shared_ptr<Registration> enrol_allocation(std::span<std::byte> allocation);
 
   Owned<ibv_context, ibv_close_device> context_;
   Owned<ibv_pd, ibv_dealloc_pd> domain_;

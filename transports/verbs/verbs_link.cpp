@@ -4,7 +4,7 @@
 
 #include "net/wire.hpp"
 #include "transports/out_of_band.hpp"
-#include "transports/verbs/far_memory.hpp"
+#include "transports/verbs/gpu_direct.hpp"
 
 namespace ringlet::core::verbs {
 namespace {
@@ -65,7 +65,7 @@ class VerbsLink final : public RemoteAccess, public Link {
     if (!keys) return boxes_.outbox() + offset;
     payload_.local = frame.home;
     payload_.local_key = keys->local;
-    if (peer_.would_fetch || far_.holds({frame.home, bytes})) {
+    if (peer_.would_fetch || is_on_gpu({frame.home, bytes})) {
       inline_slot.says.place = Place::lent;
       inline_slot.says.lent_address = reinterpret_cast<std::uintptr_t>(frame.home);
       inline_slot.says.lent_key = keys->remote;
@@ -127,7 +127,10 @@ class VerbsLink final : public RemoteAccess, public Link {
     queue_.stop();
   }
 
-  void attach(FarMemory& memory) override { far_.open(memory, queue_.port, parts_.gid); }
+  void attach(RegisteredMemory& memory) override {
+    gpu_keys_ = gpu_keys(memory, queue_.port, parts_.gid);
+    gpu_memory_ = &memory;
+  }
 
  private:
   bool closed() const { return out_of_band_.ended(); }
@@ -136,8 +139,12 @@ class VerbsLink final : public RemoteAccess, public Link {
     return *reinterpret_cast<InlineSlot*>(box + Boxes::inline_slot_offset(index));
   }
 
+  bool is_on_gpu(std::span<const std::byte> range) const {
+    return gpu_memory_ != nullptr && gpu_memory_->holds(range);
+  }
+
   bool needs_slot(std::size_t bytes) const {
-    return bytes > (far_ ? 0 : sizeof(InlineSlot::small));
+    return bytes > (gpu_memory_ != nullptr ? 0 : sizeof(InlineSlot::small));
   }
 
   Passage to_peer(std::size_t offset, std::size_t bytes) const {
@@ -147,7 +154,7 @@ class VerbsLink final : public RemoteAccess, public Link {
 
   std::optional<Keys> keys_of(std::span<const std::byte> range) const {
     if (range.data() == nullptr) return std::nullopt;
-    if (far_.holds(range)) return far_.keys();
+    if (is_on_gpu(range)) return gpu_keys_;
     return range.size() >= direct_bytes ? queue_.port.nic->heap_keys(range) : std::nullopt;
   }
 
@@ -176,7 +183,7 @@ class VerbsLink final : public RemoteAccess, public Link {
     queue_.poll();
     for (const std::uint32_t notice : queue_.notices) peer_.note(notice, sent_, released_);
     queue_.notices.clear();
-    if (queue_.failure().empty() || std::exchange(given_up_, true)) return;
+    if (!queue_.failed() || std::exchange(given_up_, true)) return;
     report(queue_.failure());
     out_of_band_.cut();
   }
@@ -187,7 +194,7 @@ class VerbsLink final : public RemoteAccess, public Link {
     const std::size_t bytes = frame_.header.bytes;
     held_slot_ = says.place != Place::inline_slot;
     if (!held_slot_) return;
-    const bool fits = far_.holds(landing) ? bytes <= landing.size() : bytes == landing.size();
+    const bool fits = is_on_gpu(landing) ? bytes <= landing.size() : bytes == landing.size();
     const std::optional<Keys> keys =
         fits && frame_.header.kind == FrameKind::data ? keys_of(landing) : std::nullopt;
     if (bytes >= direct_bytes) would_fetch_ = keys.has_value();
@@ -200,7 +207,7 @@ class VerbsLink final : public RemoteAccess, public Link {
 
   // What was sent without a ticket, credits too, must still arrive.
   void linger() {
-    if (queue_.idle() || !queue_.failure().empty()) return;
+    if (queue_.idle() || queue_.failed()) return;
     queue_.notify(notice(), true);
     const Deadline deadline = after(linger_seconds);
     while (Clock::now() < deadline) {
@@ -219,7 +226,8 @@ class VerbsLink final : public RemoteAccess, public Link {
                                   fmt::format("a link on {} failed: {}", route(), reason));
   }
 
-  FarRegistration far_;
+  const RegisteredMemory* gpu_memory_ = nullptr;
+  Keys gpu_keys_;
   LinkParts parts_;
   Boxes& boxes_;
   QueuePair& queue_;

@@ -78,9 +78,9 @@ bool Bridge::receive() {
 void Bridge::land(const Frame& frame, std::byte* place) {
   if (frame.payload == place) {
     // The header takes another way to the kernel, and could overtake the payload.
-    if (direct_) direct_->flush();
+    if (direct_) direct_->device->flush_nic_writes();
   } else if (direct_) {
-    direct_->write(place, {frame.payload, frame.header.bytes});
+    direct_->device->write(place, frame.payload, frame.header.bytes);
   } else {
     std::copy_n(frame.payload, frame.header.bytes, place);
   }

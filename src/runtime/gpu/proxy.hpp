@@ -9,19 +9,22 @@
 #include <list>
 #include <thread>
 
+#include "base/device.hpp"
+#include "base/mapping.hpp"
 #include "base/ring.hpp"
 #include "control/error_state.hpp"
-#include "runtime/gpu/direct_slots.hpp"
 #include "transports/link.hpp"
+#include "transports/registered_memory.hpp"
 
 namespace ringlet::core {
 
 class Bridge {
  public:
-  // The kernel receives on `inbound` and sends on `outbound`. The payloads are in `direct` if there
-  // is that, which must be attached to the link.
+  // The kernel receives on `inbound` and sends on `outbound`. With GPUDirect the payloads are in
+  // `direct`, which must be attached to the link: first the inbound slots, then the outbound. The
+  // headers and counters stay in the rings, where the proxy can poll them.
   Bridge(int peer, std::unique_ptr<Link> link, Ring& inbound, Ring& outbound,
-         std::size_t piece_bytes, std::unique_ptr<DirectSlots> direct)
+         std::size_t piece_bytes, std::unique_ptr<RegisteredMemory> direct)
       : peer(peer),
         direct_(std::move(direct)),
         link_(std::move(link)),
@@ -49,12 +52,13 @@ class Bridge {
   bool receive();
   std::byte* slot(Ring& ring, std::uint32_t number) const {
     auto* slots = reinterpret_cast<std::byte*>(&ring + 1);
-    if (direct_) slots = &ring == &inbound_ ? direct_->inbound : direct_->outbound;
+    if (direct_)
+      slots = direct_->range.data() + (&ring == &inbound_ ? 0 : ring_slots * piece_bytes_);
     return slots + Ring::slot_offset(number, piece_bytes_);
   }
   void land(const Frame& frame, std::byte* place);
 
-  std::unique_ptr<DirectSlots> direct_;
+  std::unique_ptr<RegisteredMemory> direct_;
   std::unique_ptr<Link> link_;
   Ring& inbound_;
   Ring& outbound_;

@@ -7,13 +7,16 @@
 namespace ringlet::core {
 
 Registry::~Registry() {
-  for (Registration& registration : registrations_)
-    PinnedPool::of(device_).retire(std::move(registration.peers));
+  regions_.splice(regions_.end(), withdrawn_);
+  for (RegisteredMemory& region : regions_)
+    PinnedPool::of(device_).retire(std::move(mappings_of(region).peers));
 }
 
 void Registry::add(std::byte* memory, std::size_t bytes) {
   const Roster& roster = services_.roster;
-  Registration& registration = registrations_.emplace_back(Registration{memory, bytes, ++added_});
+  RegisteredMemory& region = regions_.emplace_back(std::span(memory, bytes), &device_);
+  PeerMappings& mappings = mappings_of(region);
+  mappings.number = ++added_;
   std::vector<std::uint64_t> seen_at(roster.size());
   Agenda agenda{Topic::registration, "registering GPU memory", settings_.timeout};
   for (int peer = 0; peer < roster.size(); ++peer) {
@@ -21,25 +24,25 @@ void Registry::add(std::byte* memory, std::size_t bytes) {
   }
   agenda.terms = [&](int) { return std::to_string(added_); };
   agenda.business = [&](Reactor&, Handshake& handshake, int peer) {
-    return share(handshake, peer, registration, seen_at[peer]);
+    return share(handshake, peer, region, seen_at[peer]);
   };
   run_handshakes(services_, connections_, device_, agenda);
   const std::size_t table_bytes = seen_at.size() * sizeof seen_at[0];
-  registration.seen_at = device_.allocate(table_bytes, Sharing::none);
-  device_.write(registration.seen_at->data, seen_at.data(), table_bytes);
+  mappings.seen_at = device_.allocate(table_bytes, Sharing::none);
+  device_.write(mappings.seen_at->data, seen_at.data(), table_bytes);
 }
 
-Task<> Registry::share(Handshake& handshake, int peer, Registration& registration,
+Task<> Registry::share(Handshake& handshake, int peer, RegisteredMemory& region,
                        std::uint64_t& seen_at) {
   const std::vector<std::string>& names = settings_.transports;
   if (handshake.same_process() ? !allows(names, within_process)
                                : !allows(names, by_descriptor) && !allows(names, by_handle))
     co_return;
   const auto own = std::make_shared<DeviceMemory>();
-  own->data = registration.memory;
+  own->data = region.range.data();
   Holdings holdings;
   const Handshake::Outcome obstacle =
-      co_await handshake.map_each_other(own, registration.bytes, holdings.borrowed);
+      co_await handshake.map_each_other(own, region.range.size(), holdings.borrowed);
   if (obstacle) {
     log(RINGLET_LOG_INFO, "ranks {} and {} cannot map each other's registered memory: {}",
         services_.roster.rank, peer, obstacle->reason);
@@ -47,31 +50,26 @@ Task<> Registry::share(Handshake& handshake, int peer, Registration& registratio
   }
   const std::string address =
       Writer().put(reinterpret_cast<std::uintptr_t>(holdings.borrowed->data)).bytes();
-  registration.peers.push_back(std::move(holdings));
+  mappings_of(region).peers.push_back(std::move(holdings));
   const std::string reply = co_await handshake.swap(address);
   seen_at = Reader(reply).get<std::uintptr_t>();
 }
 
-void Registry::remove(const std::byte* memory) { registrations_.erase(find(memory)); }
+void Registry::remove(const std::byte* memory) { regions_.erase(find(memory)); }
 
 void Registry::withdraw(const std::byte* memory) {
-  const auto found = std::ranges::find(registrations_, memory, &Registration::memory);
-  if (found == registrations_.end()) return;
-  found->memory = nullptr;
-  found->bytes = 0;
+  if (contains(memory)) withdrawn_.splice(withdrawn_.end(), regions_, find(memory));
 }
 
-std::list<Registry::Registration>::const_iterator Registry::find(const std::byte* memory) const {
-  return std::ranges::find(registrations_, memory, &Registration::memory);
+Registry::Regions::iterator Registry::find(const std::byte* memory) {
+  return std::ranges::find(regions_, memory, [](auto& region) { return region.range.data(); });
 }
 
 void Registry::describe(DeviceBuffer& buffer, std::size_t bytes) const {
-  for (const Registration& known : registrations_) {
-    const std::size_t offset = reinterpret_cast<std::uintptr_t>(buffer.data) -
-                               reinterpret_cast<std::uintptr_t>(known.memory);
-    if (offset >= known.bytes || bytes > known.bytes - offset) continue;
-    buffer.seen_at = reinterpret_cast<const std::uint64_t*>(known.seen_at->data);
-    buffer.registered_offset = offset;
+  for (RegisteredMemory& region : regions_) {
+    if (!region.holds({buffer.data, bytes})) continue;
+    buffer.seen_at = reinterpret_cast<const std::uint64_t*>(mappings_of(region).seen_at->data);
+    buffer.registered_offset = buffer.data - region.range.data();
     return;
   }
 }

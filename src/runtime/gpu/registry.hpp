@@ -3,6 +3,7 @@
 
 #include "runtime/gpu/handshakes.hpp"
 #include "transports/cuda_ipc/pinned_pool.hpp"
+#include "transports/registered_memory.hpp"
 
 namespace ringlet::core {
 
@@ -16,9 +17,9 @@ class Registry {
   // Blocks until every peer on this host has added one too. A peer that cannot map the memory is no
   // error: it is sent its data.
   void add(std::byte* memory, std::size_t bytes);
-  bool contains(const std::byte* memory) const { return find(memory) != registrations_.end(); }
+  bool contains(const std::byte* memory) { return find(memory) != regions_.end(); }
   // Registrations count from 1, alike on all ranks.
-  int number_of(const std::byte* memory) const { return find(memory)->number; }
+  int number_of(const std::byte* memory) { return mappings_of(*find(memory)).number; }
   // Also lets go of what the peers registered together with it.
   void remove(const std::byte* memory);
   // Keeps those mappings, since the peers go on lending.
@@ -28,22 +29,26 @@ class Registry {
   void describe(DeviceBuffer& buffer, std::size_t bytes) const;
 
  private:
-  struct Registration {
-    std::byte* memory;
-    std::size_t bytes;
-    int number;
-    DeviceMemoryPtr seen_at;
-    std::vector<Holdings> peers;
+  // A region's handle for GPUs that map each other's memory.
+  struct PeerMappings {
+    int number = 0;
+    DeviceMemoryPtr seen_at;      // by peer: where its GPU sees the region, or 0
+    std::vector<Holdings> peers;  // this GPU's mappings of what they registered with it
   };
+  using Regions = std::list<RegisteredMemory>;
 
-  std::list<Registration>::const_iterator find(const std::byte* memory) const;
-  Task<> share(Handshake& handshake, int peer, Registration& registration, std::uint64_t& seen_at);
+  Regions::iterator find(const std::byte* memory);
+  PeerMappings& mappings_of(RegisteredMemory& region) const {
+    return *region.handle(this, [] { return std::make_shared<PeerMappings>(); });
+  }
+  Task<> share(Handshake& handshake, int peer, RegisteredMemory& region, std::uint64_t& seen_at);
 
   Services services_;
   ConnectionBroker& connections_;
   Device& device_;
   const Settings& settings_;
-  std::list<Registration> registrations_;
+  mutable Regions regions_;
+  Regions withdrawn_;
   int added_ = 0;
 };
 

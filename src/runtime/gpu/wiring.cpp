@@ -8,6 +8,8 @@
 
 namespace ringlet::core {
 
+constexpr std::size_t gpu_page_bytes = 64 << 10;
+
 static_assert(message_channels + max_collective_blocks <= max_proxy_channels);
 
 Wiring::Wiring(const Services& services, Control& control, Device& device, const Settings& settings,
@@ -108,12 +110,12 @@ Task<> Wiring::bridge(Reactor& reactor, const Pinned& rings, int peer, int first
       co_await poll_again(reactor);
     }
   }
-  std::vector<std::unique_ptr<DirectSlots>> direct(count);
+  std::vector<std::unique_ptr<RegisteredMemory>> direct(count);
   if (std::ranges::all_of(links, &Link::remote_access)) direct = try_direct(peer, links);
   for (int i = 0; i < count; ++i) {
     if (direct[i]) {
-      wires[i].my_slots = direct[i]->inbound;
-      wires[i].their_slots = direct[i]->outbound;
+      wires[i].my_slots = direct[i]->range.data();
+      wires[i].their_slots = wires[i].my_slots + ring_slots * piece_bytes_;
     }
     proxy_->add(Bridge(peer, std::move(links[i]), ring(i), ring(count + i), piece_bytes_,
                        std::move(direct[i])));
@@ -121,11 +123,11 @@ Task<> Wiring::bridge(Reactor& reactor, const Pinned& rings, int peer, int first
 }
 
 // Each end of each wire decides for itself. Null stands for one that stages.
-std::vector<std::unique_ptr<DirectSlots>> Wiring::try_direct(
+std::vector<std::unique_ptr<RegisteredMemory>> Wiring::try_direct(
     int peer, std::span<const std::unique_ptr<Link>> links) {
-  std::vector<std::unique_ptr<DirectSlots>> direct(links.size());
+  std::vector<std::unique_ptr<RegisteredMemory>> direct(links.size());
   if (!settings_.gpu_direct || direct_refused_) return direct;
-  const std::size_t bytes = DirectSlots::size(piece_bytes_);
+  const std::size_t bytes = round_up(2 * ring_slots * piece_bytes_, gpu_page_bytes);
   std::optional<Obstacle> obstacle = device_.nic_obstacle();
   Holdings held;
   try {
@@ -137,8 +139,8 @@ std::vector<std::unique_ptr<DirectSlots>> Wiring::try_direct(
   for (std::size_t i = 0; i < links.size(); ++i) {
     try {
       if (!held.lent) fail(RINGLET_ERROR_SYSTEM, "{}", obstacle->reason);
-      auto slots =
-          std::make_unique<DirectSlots>(device_, held.lent->data + i * bytes, piece_bytes_);
+      auto slots = std::make_unique<RegisteredMemory>(std::span(held.lent->data + i * bytes, bytes),
+                                                      &device_);
       links[i]->remote_access()->attach(*slots);
       direct[i] = std::move(slots);
       log(RINGLET_LOG_INFO, "rank {}'s wire to rank {} uses GPUDirect", rank, peer);

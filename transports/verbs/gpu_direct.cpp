@@ -1,8 +1,9 @@
-#include "transports/verbs/far_memory.hpp"
+#include "transports/verbs/gpu_direct.hpp"
 
 #include <algorithm>
 #include <random>
 
+#include "base/device.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "transports/verbs/queue_pair.hpp"
@@ -13,9 +14,9 @@ namespace {
 constexpr unsigned access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ;
 constexpr double trial_seconds = 10;
 
-Registration by_dma_buf(FarMemory& memory, const Nic& nic) {
-  const Descriptor file = memory.export_dma_buf();
-  const std::span<std::byte> range = memory.range();
+Registration by_dma_buf(const RegisteredMemory& memory, const Nic& nic) {
+  const std::span<std::byte> range = memory.range;
+  const Descriptor file = memory.device->export_dma_buf(range.data(), range.size());
   Registration made(ibv_reg_dmabuf_mr(nic.domain(), 0, range.size(),
                                       reinterpret_cast<std::uintptr_t>(range.data()), file.get(),
                                       access));
@@ -24,8 +25,8 @@ Registration by_dma_buf(FarMemory& memory, const Nic& nic) {
 }
 
 // A kernel module such as nvidia-peermem makes the GPU's addresses valid in an ordinary call.
-Registration by_peer_memory(FarMemory& memory, const Nic& nic) {
-  return nic.enrol(memory.range(), access);
+Registration by_peer_memory(const RegisteredMemory& memory, const Nic& nic) {
+  return nic.enrol(memory.range, access);
 }
 
 void read_and_wait(QueuePair& queue, const std::byte* to, const ibv_mr& here, const std::byte* from,
@@ -37,8 +38,7 @@ void read_and_wait(QueuePair& queue, const std::byte* to, const ibv_mr& here, co
     queue.arm();
     queue.poll();
     if (queue.completed(request)) return;
-    if (!queue.failure().empty())
-      fail(RINGLET_ERROR_SYSTEM, "its test failed: {}", queue.failure());
+    if (queue.failed()) fail(RINGLET_ERROR_SYSTEM, "its test failed: {}", queue.failure());
     if (Clock::now() >= deadline) fail(RINGLET_ERROR_SYSTEM, "its test got no answer in time");
     pollfd target{queue.events(), POLLIN, 0};
     sleep_on({&target, 1}, deadline);
@@ -47,7 +47,7 @@ void read_and_wait(QueuePair& queue, const std::byte* to, const ibv_mr& here, co
 }
 
 // Over a connection to itself, and with reads, as the link will move it.
-void prove(FarMemory& memory, const ibv_mr& far, const Port& port, const Gid& gid) {
+void prove(const RegisteredMemory& memory, const ibv_mr& far, const Port& port, const Gid& gid) {
   const std::size_t bytes = page_size();
   const Mapping page(bytes);
   const std::span near(page.data(), bytes);
@@ -58,40 +58,45 @@ void prove(FarMemory& memory, const ibv_mr& far, const Port& port, const Gid& gi
   std::minstd_rand random(std::random_device{}());
   std::vector<std::byte> expected(bytes);
   const auto draw = [&] { return static_cast<std::byte>(random() >> 8); };
-  const std::span<std::byte> range = memory.range();
+  const std::span<std::byte> range = memory.range;
   for (std::byte* place : {range.data(), range.data() + range.size() - bytes}) {
     std::ranges::generate(expected, draw);
-    memory.write(place, expected);
+    memory.device->write(place, expected.data(), bytes);
     read_and_wait(queue, near.data(), *registered, place, far, bytes);
     if (!std::ranges::equal(near, expected))
       fail(RINGLET_ERROR_SYSTEM, "the NIC read a damaged test pattern from the GPU");
 
     std::ranges::generate(near, draw);
     read_and_wait(queue, place, far, near.data(), *registered, bytes);
-    memory.flush();
-    memory.read(expected, place);
+    memory.device->flush_nic_writes();
+    memory.device->read(expected.data(), place, bytes);
     if (!std::ranges::equal(near, expected))
       fail(RINGLET_ERROR_SYSTEM, "the NIC wrote a damaged test pattern to the GPU");
   }
 }
 
-}  // namespace
-
-void FarRegistration::open(FarMemory& memory, const Port& port, const Gid& gid) {
+std::shared_ptr<Registration> register_and_prove(const RegisteredMemory& memory, const Port& port,
+                                                 const Gid& gid) {
   std::vector<std::string> reasons;
   for (const auto& [name, enrol] :
        {std::pair{"dma-buf", &by_dma_buf}, {"peer memory", &by_peer_memory}}) {
     try {
       Registration made = enrol(memory, *port.nic);
       prove(memory, *made, port, gid);
-      registration_ = std::move(made);
-      range_ = memory.range();
-      return;
+      return std::make_shared<Registration>(std::move(made));
     } catch (const Error& error) {
       reasons.push_back(fmt::format("{}: {}", name, error.what()));
     }
   }
   fail(RINGLET_ERROR_SYSTEM, "{}", join(reasons, "; "));
+}
+
+}  // namespace
+
+Keys gpu_keys(RegisteredMemory& memory, const Port& port, const Gid& gid) {
+  const Registration& made =
+      *memory.handle(&*port.nic, [&] { return register_and_prove(memory, port, gid); });
+  return {made->lkey, made->rkey};
 }
 
 }  // namespace ringlet::core::verbs
