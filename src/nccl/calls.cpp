@@ -17,7 +17,7 @@ struct Arguments {
   const CallConfig* config = nullptr;
 };
 
-// A call that has been checked, and that refers to nothing that the program may since have freed.
+// A call that has been checked.
 struct Call {
   Call(Comm* given, const Arguments& arguments);
 
@@ -115,8 +115,8 @@ template <auto function>
 Result enter(const char* name, Comm* comm, const Arguments& arguments) {
   return groupable(name, [&] {
     const Call call(comm, arguments);
-    if (!in_group()) return call.start<function>();
-    defer([call] { call.start<function>(); });
+    keep_in_group(call.presence);
+    call.start<function>();
   });
 }
 

@@ -7,14 +7,17 @@
 namespace ringlet::nccl {
 namespace {
 
+// Ringlet's own group is open while this is, and holds the calls.
 struct Group {
   int depth = 0;
   std::vector<Task> tasks;
-  std::vector<std::function<void()>> calls;
+  std::vector<Comm::Presence> presences;
   std::optional<Failure> refusal;
 };
 
 thread_local Group group;
+
+bool in_group() { return group.depth > 0; }
 
 void take_back(const Task& task) {
   if (!task.made) return;
@@ -38,14 +41,16 @@ Outcome perform(const Task& task, std::uint64_t ticket) {
   return failure;
 }
 
-Result run_tasks(const std::vector<Task>& tasks) {
+// A task cannot be part of Ringlet's group, so while that is open it needs another thread.
+Result run_tasks(const std::vector<Task>& tasks, bool may_use_this_thread) {
   std::vector<std::pair<const Task*, std::future<Outcome>>> awaited;
   Result result = Result::success;
   for (const Task& task : tasks) {
     const std::uint64_t ticket = task.comm ? task.comm->take_ticket() : 0;
     if (task.made) task.made->take_ticket();
     if (task.blocks()) {
-      const auto where = tasks.size() == 1 ? std::launch::deferred : std::launch::async;
+      const bool here = may_use_this_thread && tasks.size() == 1;
+      const auto where = here ? std::launch::deferred : std::launch::async;
       awaited.emplace_back(&task, std::async(where, perform, std::cref(task), ticket));
     } else {
       std::thread(perform, task, ticket).detach();
@@ -62,18 +67,6 @@ Result run_tasks(const std::vector<Task>& tasks) {
   return result;
 }
 
-void run_calls(const std::vector<std::function<void()>>& calls) {
-  check(ringlet_group_start());
-  try {
-    for (const auto& call : calls) call();
-  } catch (...) {
-    ringlet_barrier(nullptr, nullptr, nullptr);  // is refused, and so keeps the rest from starting
-    ringlet_group_end(nullptr);
-    throw;
-  }
-  check(ringlet_group_end(nullptr));
-}
-
 // Nothing unless it was the outermost.
 std::optional<Group> leave_group() {
   if (!in_group()) fail(Result::invalid_usage, "this thread has no open group");
@@ -83,15 +76,15 @@ std::optional<Group> leave_group() {
 
 }  // namespace
 
-bool in_group() { return group.depth > 0; }
-
-void defer(std::function<void()> call) { group.calls.push_back(std::move(call)); }
+void keep_in_group(const Comm::Presence& presence) {
+  if (in_group()) group.presences.push_back(presence);
+}
 
 Result submit(std::vector<Task> tasks) {
   for (Task& task : tasks) {
     if (task.made) *task.given_to = task.made.get();
   }
-  if (!in_group()) return run_tasks(tasks);
+  if (!in_group()) return run_tasks(tasks, true);
   std::ranges::move(tasks, std::back_inserter(group.tasks));
   return Result::success;
 }
@@ -101,7 +94,7 @@ void spoil_group(const Failure& failure) {
 }
 
 NCCL_EXPORT Result ncclGroupStart() {
-  ++group.depth;
+  if (group.depth++ == 0) ringlet_group_start();
   return Result::success;
 }
 NCCL_TWIN(ncclGroupStart);
@@ -110,13 +103,19 @@ NCCL_EXPORT Result ncclGroupEnd() {
   return boundary(__func__, [] {
     const std::optional<Group> ended = leave_group();
     if (!ended) return Result::success;
-    if (ended->refusal) {
-      for (const Task& task : ended->tasks) take_back(task);
-      fail(ended->refusal->result, "nothing in the group started, because of this: {}",
-           ended->refusal->what());
+    Result result = Result::success;
+    try {
+      if (ended->refusal) {
+        std::ranges::for_each(ended->tasks, take_back);
+        fail(ended->refusal->result, "nothing in the group started, because of this: {}",
+             ended->refusal->what());
+      }
+      result = run_tasks(ended->tasks, false);
+    } catch (...) {
+      ringlet_group_cancel();
+      throw;
     }
-    const Result result = run_tasks(ended->tasks);
-    run_calls(ended->calls);
+    check(ringlet_group_end(nullptr));
     return result;
   });
 }
@@ -125,7 +124,10 @@ NCCL_TWIN(ncclGroupEnd);
 NCCL_EXPORT Result ncclGroupSimulateEnd(void* /*information*/) {
   return boundary(__func__, [] {
     const std::optional<Group> ended = leave_group();
-    if (ended) std::ranges::for_each(ended->tasks, take_back);
+    if (ended) {
+      ringlet_group_cancel();
+      std::ranges::for_each(ended->tasks, take_back);
+    }
     fail(Result::invalid_usage, "Ringlet does not estimate a group's time; nothing in it started");
   });
 }

@@ -1,5 +1,5 @@
-// This thread's open group, and the two kinds of work that it may hold: calls, which move data, and
-// tasks, which make, change or end communicators.
+// This thread's open group. Its calls, which move data, wait in a group of Ringlet's. This adds
+// what that cannot hold: tasks, which make, change or end communicators.
 #pragma once
 
 #include <functional>
@@ -21,10 +21,9 @@ struct Task {
   }
 };
 
-bool in_group();
-// Keeps it for the end of the group.
-void defer(std::function<void()> call);
-// Each of these does the same in a group. Otherwise it runs them, and waits for those that block.
+// A call in the open group, if there is one, counts as pending until that ends.
+void keep_in_group(const Comm::Presence& presence);
+// In a group, keeps the tasks for its end. Otherwise runs them, and waits for those that block.
 Result submit(std::vector<Task> tasks);
 inline Result submit(Task task) { return submit(std::vector{std::move(task)}); }
 

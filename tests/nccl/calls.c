@@ -194,7 +194,7 @@ static void refusals(void) {
   EXPECT(ncclGroupEnd() == ncclInvalidArgument);
   OK(ncclGroupStart());
   OK(ncclAllReduce(BUFFERS, ncclSum, WHERE));
-  OK(ncclAllReduce(NULL, r->output, 1, ncclFloat, ncclSum, WHERE));
+  EXPECT(ncclAllReduce(NULL, r->output, 1, ncclFloat, ncclSum, WHERE) == ncclInvalidArgument);
   EXPECT(ncclGroupEnd() == ncclInvalidArgument);
   EXPECT(strstr(ncclGetLastError(NULL), "input is null") != NULL);
 }
