@@ -75,6 +75,14 @@ def join_group(backend="ringlet", store=None, seconds=30):
     )
 
 
+def replace_backends():
+    """As if RINGLET_REPLACE had named both when this rank's PyTorch was imported."""
+    from ringlet import _registration
+
+    os.environ["RINGLET_REPLACE"] = "gloo,nccl"
+    _registration._wrap_pytorch(dist)
+
+
 def announce(event):
     """With `await_event`, orders the ranks' steps without using Ringlet."""
     (_folder / event).touch()

@@ -8,6 +8,7 @@
 #include <memory>
 #include <string>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <utility>
 
 #include "launcher.hpp"
@@ -18,16 +19,28 @@ namespace ringlet::pytorch {
 
 using TensorLists = std::vector<Tensors>;
 
+// A type of its own, so that Python can copy it, as dist.split_group does.
+struct GroupOptions : c10d::Backend::Options {
+  explicit GroupOptions(std::chrono::milliseconds timeout) : Options("ringlet", timeout) {}
+};
+
 class Backend final : public c10d::Backend {
  public:
-  // `alias` is the name that the program asked for, which the profiler shows.
-  Backend(const Communicator& communicator, std::chrono::milliseconds timeout, std::string alias)
+  Backend(const Communicator& communicator, std::chrono::milliseconds timeout, Aliases aliases)
       : c10d::Backend(ringlet_comm_rank(communicator.get()), ringlet_comm_size(communicator.get())),
-        alias_(std::move(alias)),
-        group_(Groups::open(communicator)),
-        options_(c10::make_intrusive<Options>("ringlet", timeout)),
-        launcher_(group_, rank_, timeout) {
+        aliases_(std::move(aliases)),
+        group_(Groups::open(communicator, aliases_.has("nccl") && Watchdog::is_asked_for())),
+        options_(c10::make_intrusive<GroupOptions>(timeout)),
+        launcher_(group_, rank_, aliases_) {
     init();
+  }
+
+  static c10::intrusive_ptr<Backend> create(c10d::Store& store, int rank, int size,
+                                            const std::string& name,
+                                            std::chrono::milliseconds timeout,
+                                            const Aliases& aliases) {
+    return c10::make_intrusive<Backend>(
+        set_up(store, rank, size, name, to_seconds(timeout), aliases), timeout, aliases);
   }
 
   ~Backend() override {
@@ -39,49 +52,74 @@ class Backend final : public c10d::Backend {
   }
 
   const std::string getBackendName() const override { return "ringlet"; }
-  c10::intrusive_ptr<Options> getBackendOptions() override { return options_; }
+  const c10::intrusive_ptr<GroupOptions>& options() const { return options_; }
+  // A copy, because ProcessGroup::splitGroup writes the child's options into it.
+  c10::intrusive_ptr<Options> getBackendOptions() override {
+    return c10::make_intrusive<GroupOptions>(*options_);
+  }
   void setSequenceNumberForGroup() override {}
   uint64_t getSequenceNumberForGroup() override { return launcher_.collectives; }
 
   bool supportsCoalescing() const override { return true; }
   void startCoalescing() override { launcher_.start_batch(); }
   WorkPointer endCoalescing() override { return launcher_.end_batch(); }
+  void cancel_coalescing() { launcher_.cancel_batch(); }
 
-  void setTimeout(std::chrono::milliseconds timeout) override {
-    launcher_.timeout = timeout;
-    options_->timeout = timeout;
-  }
+  void setTimeout(std::chrono::milliseconds timeout) override { options_->timeout = timeout; }
 
   void shutdown() override { group_->close(Group::Closing::kAwaitCollectives); }
 
   void abort() override { abort_because("its process group was aborted"); }
-  void abort_because(const std::string& reason) {
-    if (const Communicator communicator = group_->communicator())
-      check(ringlet_comm_abort(communicator.get(), reason.c_str()));
-  }
+  void abort_because(const std::string& reason) { group_->abort(reason.c_str()); }
 
   const std::shared_ptr<Group>& group() const { return group_; }
+
+  // As with Gloo, only the ranks of the new group need to call it.
+  bool supportsSplitting() const override { return true; }
+  c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
+                                          const std::vector<int>& ranks,
+                                          const c10::intrusive_ptr<Options>& options) override {
+    const std::vector<uint64_t>& global = options_->global_ranks_in_group;
+    std::vector<uint64_t> members;
+    for (const int rank : ranks) {
+      if (rank < 0 || rank >= size_) fail(c10::str("there is no rank ", rank, " to split off"));
+      members.push_back(global.size() == static_cast<size_t>(size_) ? global[rank] : rank);
+    }
+    const auto own = std::ranges::find(ranks, rank_);
+    if (own == ranks.end()) return nullptr;
+    // The parts of one split may have one name, and so one store.
+    c10d::PrefixStore apart(c10::str("from ", ranks.front()), store);
+    const auto child =
+        create(apart, static_cast<int>(own - ranks.begin()), static_cast<int>(ranks.size()),
+               options->group_name, options->timeout, aliases_);
+    child->options_->group_name = options->group_name;
+    child->options_->global_ranks_in_group = members;
+    return child;
+  }
 
   // ringlet/_shrink.py mends the process group that PyTorch builds around the result.
   bool supportsShrinking() const override { return true; }
   c10::intrusive_ptr<c10d::Backend> shrink(const std::vector<int64_t>& excluded, int flags,
                                            const c10::intrusive_ptr<Options>& options) override {
-    const Communicator communicator = group_->communicator();
-    if (!communicator) fail("this process group has been destroyed");
+    const Communicator communicator = group_->open_communicator();
     std::vector<int> ranks;
     for (const int64_t rank : excluded) {
       if (rank < 0 || rank >= size_) fail(c10::str("there is no rank ", rank, " to exclude"));
       ranks.push_back(static_cast<int>(rank));
     }
+    group_->watcher->watchdog.disarm();
     if ((flags & kShrinkAbort) != 0) abort();
-    const std::chrono::milliseconds timeout = options ? options->timeout : launcher_.timeout.load();
+    const std::chrono::milliseconds timeout = options ? options->timeout : options_->timeout;
     return c10::make_intrusive<Backend>(set_up_without(communicator, ranks, to_seconds(timeout)),
-                                        timeout, alias_);
+                                        timeout, aliases_);
   }
 
   c10d::ErrorType getError() override {
     const Communicator communicator = group_->communicator();
-    switch (communicator ? ringlet_comm_check(communicator.get()) : RINGLET_SUCCESS) {
+    const ringlet_result_t result =
+        communicator ? ringlet_comm_check(communicator.get()) : RINGLET_SUCCESS;
+    if (result != RINGLET_SUCCESS) group_->watcher->watchdog.disarm();
+    switch (result) {
       case RINGLET_SUCCESS:
         return c10d::ErrorType::SUCCESS;
       case RINGLET_ERROR_TIMEOUT:
@@ -143,16 +181,36 @@ class Backend final : public c10d::Backend {
  private:
   static constexpr int kShrinkAbort = 1;  // torch.distributed's SHRINK_ABORT
 
+  std::chrono::milliseconds timeout_for(std::chrono::milliseconds given) const {
+    return given.count() > 0 ? given : options_->timeout;
+  }
+
+  std::shared_ptr<Entry> entry_for(const Launch& launch, at::TensorList inputs,
+                                   at::TensorList outputs) const {
+    auto entry = std::make_shared<Entry>();
+    entry->backend = aliases_.of(!inputs.empty() && inputs.front().is_cuda());
+    entry->title = title_of(launch.kind);
+    if (launch.is_send()) entry->ends = {rank_, launch.peer};
+    if (launch.is_receive()) entry->ends = {launch.peer, rank_};
+    entry->group = {pg_uid_, pg_desc_};
+    entry->timeout_milliseconds = launch.timeout.count();
+    Entry::describe(inputs, entry->inputs);
+    Entry::describe(outputs, entry->outputs);
+    return entry;
+  }
+
   template <typename CallOptions>
-  static Launch describe(OpType kind, const CallOptions& options) {
-    Launch launch{kind, options.asyncOp, options.timeout};
+  Launch describe(OpType kind, const CallOptions& options) const {
+    Launch launch{kind, options.asyncOp, timeout_for(options.timeout)};
     if constexpr (requires { options.reduceOp; }) launch.scale = scale_of(options.reduceOp);
     return launch;
   }
 
   template <typename Start>
   WorkPointer run(const Launch& launch, Buffers& buffers, Start start) {
-    buffers.profile(alias_, launch.kind);
+    buffers.profile(aliases_.of(buffers.stream().has_value()), launch.kind);
+    if (Recorder::instance().is_on())
+      buffers.entries = {entry_for(launch, buffers.inputs(), buffers.reported())};
     return launcher_.run(launch, buffers, std::move(start));
   }
 
@@ -171,13 +229,15 @@ class Backend final : public c10d::Backend {
                               const c10d::AllgatherOptions& options);
   WorkPointer all_gather_lists(OpType kind, const TensorLists& outputs, const Tensors& inputs,
                                const c10d::AllgatherOptions& options);
+  bool sends_as_nccl(const at::Tensor& tensor) const;
+  int tag_for(const at::Tensor& tensor, int tag) const;
   WorkPointer transmit(const at::Tensor& tensor, int peer, int64_t tag);
   WorkPointer receive(OpType kind, const at::Tensor& tensor, int peer, int64_t tag);
   at::Tensor take_roll(Deadline deadline);
 
-  const std::string alias_;
+  const Aliases aliases_;
   const std::shared_ptr<Group> group_;
-  const c10::intrusive_ptr<Options> options_;
+  const c10::intrusive_ptr<GroupOptions> options_;
   Launcher launcher_;
 };
 

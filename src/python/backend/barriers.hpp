@@ -10,13 +10,12 @@ namespace ringlet::pytorch {
 inline WorkPointer Backend::barrier(const c10d::BarrierOptions& options) {
   const Launch launch = describe(OpType::BARRIER, options);
   // Before the barrier itself, so that a rank that leaves it knows that every GPU is done.
-  if (!group_->streams.await_for_barrier(after(launcher_.timeout_of(launch)))) {
+  if (!group_->streams.await_for_barrier(after(launch.timeout))) {
     const std::string reason = "a barrier on rank " + std::to_string(rank_) +
                                " timed out waiting for earlier work on its GPU";
-    if (const Communicator communicator = group_->communicator()) {
-      check(ringlet_comm_check(communicator.get()));  // a kernel's own failure says more
-      ringlet_comm_abort(communicator.get(), reason.c_str());
-    }
+    // A kernel's own failure says more.
+    if (const std::exception_ptr error = group_->failure()) std::rethrow_exception(error);
+    group_->abort(reason.c_str());
     fail(reason);
   }
   // As with Gloo, the outputs of earlier collectives are in place afterwards, waited for or not.
@@ -33,9 +32,7 @@ inline WorkPointer Backend::barrier(const c10d::BarrierOptions& options) {
 inline constexpr int64_t kRollCallTag = int64_t{1} << 40;
 
 inline bool completes_by(const WorkPointer& work, Deadline deadline) {
-  const std::chrono::duration<double> left = deadline - std::chrono::steady_clock::now();
-  if (!static_cast<Work&>(*work).finish(std::max(left.count(), 0.0))) return false;
-  return work->wait();
+  return static_cast<Work&>(*work).await(deadline) && work->wait();
 }
 
 // Gives a flag for each rank, set if it is missing. A rank that comes late gets the same answer.
@@ -66,7 +63,7 @@ inline void Backend::monitoredBarrier(const c10d::BarrierOptions& options,
                                       bool /*wait_all_ranks*/) {
   launcher_.refuse_in_batch("a monitored barrier");
   const std::chrono::milliseconds timeout =
-      options.timeout.count() >= 0 ? options.timeout : launcher_.timeout.load();
+      options.timeout.count() >= 0 ? options.timeout : options_->timeout;
   // Rank 0 may come at the end of the time, and then wait as long again.
   const at::Tensor missing =
       take_roll(after(rank_ == 0 ? timeout : 2 * timeout + std::chrono::seconds(1)));

@@ -4,12 +4,13 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <optional>
 #include <utility>
 #include <vector>
+
+#include "aliasing.hpp"
 
 namespace ringlet::pytorch {
 
@@ -29,22 +30,6 @@ inline std::vector<size_t> packed_offsets(const std::vector<size_t>& counts) {
   size_t end = 0;
   for (const size_t count : counts) offsets.push_back(std::exchange(end, end + count));
   return offsets;
-}
-
-inline std::uintptr_t begin_of(const at::Tensor& flat) {
-  return reinterpret_cast<std::uintptr_t>(flat.data_ptr());
-}
-
-inline bool any_overlap(at::TensorList first, at::TensorList second) {
-  std::vector<std::pair<std::uintptr_t, size_t>> ranges;
-  for (const at::TensorList list : {first, second}) {
-    for (const at::Tensor& flat : list) {
-      if (flat.numel() > 0) ranges.emplace_back(begin_of(flat), flat.nbytes());
-    }
-  }
-  std::sort(ranges.begin(), ranges.end());
-  const auto reaches = [](auto& low, auto& high) { return low.first + low.second > high.first; };
-  return std::adjacent_find(ranges.begin(), ranges.end(), reaches) != ranges.end();
 }
 
 // None if the tensors are not a whole number of elements apart, or not spaced as asked.

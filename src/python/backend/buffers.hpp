@@ -8,18 +8,17 @@
 #pragma once
 
 #include <ATen/MemoryOverlap.h>
-#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/empty.h>
 #include <c10/util/SmallVector.h>
 
-#include <cstring>
 #include <functional>
 #include <utility>
 #include <vector>
 
 #include "blocks.hpp"
+#include "packing.hpp"
 #include "profile.hpp"
+#include "recorder.hpp"
 #include "streams.hpp"
 #include "types.hpp"
 
@@ -36,11 +35,17 @@ struct Span {
 
 class Buffers {
  public:
+  // With `copy_all` no tensor is used where it lies. Each input is then read as it was at the
+  // start, and the outputs are written in order, however they overlap.
+  explicit Buffers(bool copy_all = false) : copy_all_(copy_all) {}
+
+  Entries entries;  // the flight recorder's
+
   Span input(const at::Tensor& tensor) {
     admit(tensor);
-    show(tensor);
-    if (is_flat(tensor)) return hold(tensor);
-    at::Tensor flat = allocate(tensor, tensor.numel());
+    inputs_.push_back(tensor);
+    if (is_flat(tensor) && !copy_all_) return hold(tensor);
+    at::Tensor flat = allocate_flat(tensor, tensor.numel());
     pack(tensor, flat, 0);
     return hold(flat);
   }
@@ -50,12 +55,12 @@ class Buffers {
 
   // A list is copied if it shares memory with a tensor that was given earlier, so lists come last.
   Blocks inputs(const Tensors& tensors, const at::Tensor& like, Spacing spacing) {
-    for (const at::Tensor& tensor : tensors) show(tensor);
+    inputs_.append(tensors.begin(), tensors.end());
     return list(tensors, like, spacing, pack);
   }
 
   Blocks outputs(const Tensors& tensors, const at::Tensor& like, Spacing spacing) {
-    for (const at::Tensor& tensor : tensors) report(tensor);
+    for (const at::Tensor& tensor : tensors) admit_output(tensor);
     return list(tensors, like, spacing,
                 [this](const at::Tensor& tensor, const at::Tensor& flat, int64_t offset) {
                   unpack_later(flat, offset, tensor);
@@ -64,13 +69,31 @@ class Buffers {
 
   // Adds to what Work.result() and the future give. Outputs are there already.
   void report(const at::Tensor& tensor) { results_.push_back(tensor); }
+  at::TensorList reported() const { return results_; }
   Tensors results() const { return {results_.begin(), results_.end()}; }
 
-  // All that Ringlet and deliver() touch.
-  Tensors tensors() const {
-    Tensors all = results();
-    all.insert(all.end(), held_.begin(), held_.end());
-    return all;
+  at::TensorList inputs() const { return inputs_.empty() ? results_ : inputs_; }
+  at::TensorList outputs() const { return outputs_; }
+  // The flat tensors that Ringlet itself reads and writes.
+  at::TensorList held() const { return held_; }
+
+  // For a call that outlasts its caller, who may free the tensors' memory meanwhile.
+  void retain() {
+    if (!retained_.empty()) return;
+    for (const at::TensorList tensors : {held(), outputs()}) {
+      for (const at::Tensor& tensor : tensors) retained_.push_back(retain_memory(tensor));
+    }
+    for (const at::Tensor& tensor : outputs_)
+      places_.emplace_back(begin_of(tensor), tensor.nbytes());
+  }
+  c10::ArrayRef<c10::Storage> retained() const { return retained_; }
+
+  // Tells autograd that the outputs change, so that it refuses what it has saved of them. This is
+  // done as the call starts: a view that the program takes before it waits must stay valid.
+  void bump_versions() const {
+    for (const at::Tensor& tensor : outputs_) {
+      if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
+    }
   }
 
   // The caller's stream on the tensors' GPU. None for CPU tensors.
@@ -78,9 +101,8 @@ class Buffers {
 
   // Starts the profiler's event, if it runs. The event ends with the Buffers.
   void profile(const std::string& backend_name, c10d::OpType kind) {
-    if (!profiling_) return;
-    const std::string title = backend_name + ":" + title_of(kind);
-    events_.push_back(start_event(title, shown_.empty() ? results() : std::exchange(shown_, {})));
+    if (is_profiling())
+      events_.push_back(start_event(backend_name + ":" + title_of(kind), inputs()));
   }
 
   // Adds the tensors of another call of the same batch.
@@ -92,6 +114,10 @@ class Buffers {
     if (other.stream_) stream_ = other.stream_;
     held_.append(other.held_);
     results_.append(other.results_);
+    outputs_.append(other.outputs_);
+    retained_.append(other.retained_);
+    places_.append(other.places_);
+    entries.append(other.entries);
     events_.insert(events_.end(), other.events_.begin(), other.events_.end());
     for (auto& step : other.steps_) steps_.push_back(std::move(step));
   }
@@ -100,6 +126,10 @@ class Buffers {
 
   // To be called once, when Ringlet's part has succeeded or is in the current stream.
   void deliver() const {
+    for (size_t i = 0; i < places_.size(); ++i) {
+      if (places_[i] != Place(begin_of(outputs_[i]), outputs_[i].nbytes()))
+        fail("an output's storage was freed or replaced while its call was pending");
+    }
     for (const auto& step : steps_) step();
   }
 
@@ -110,9 +140,7 @@ class Buffers {
   }
 
  private:
-  void show(const at::Tensor& tensor) {
-    if (profiling_) shown_.push_back(tensor);
-  }
+  using Place = std::pair<std::uintptr_t, size_t>;  // an address, and a number of bytes
 
   void settle_on(c10::Device device) {
     if (device_ && *device_ != device) {
@@ -123,65 +151,22 @@ class Buffers {
   }
 
   void admit(const at::Tensor& tensor) {
-    if (!tensor.is_cpu() && !tensor.is_cuda()) {
-      fail("got a tensor on " + tensor.device().str() +
-           ", but only CPU and CUDA tensors are supported");
-    }
-    if (tensor.layout() != at::kStrided || tensor.is_nested() || tensor.is_quantized()) {
-      fail(
-          "only dense tensors are supported here, not sparse, nested or quantized ones; all_reduce "
-          "also takes a sparse COO tensor");
-    }
+    check_memory(tensor);
     settle_on(tensor.device());
     if (tensor.is_cuda() && !stream_) stream_ = cuda().getStream(tensor.device());
   }
 
-  // Whether the tensor's memory holds its values, in row-major order.
-  static bool is_flat(const at::Tensor& tensor) {
-    return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
-           !tensor._is_zerotensor();
-  }
-
-  static size_t count_of(const at::Tensor& tensor) {
-    return tensor.nbytes() / ringlet_type_size(wire_type(tensor.scalar_type()));
-  }
-
-  static at::Tensor allocate(const at::Tensor& like, int64_t elements) {
-    return at::empty({elements}, at::TensorOptions(like.scalar_type()).device(like.device()));
-  }
-
-  static at::Tensor part(const at::Tensor& flat, int64_t offset, const at::Tensor& like) {
-    return flat.narrow(0, offset, like.numel()).view(like.sizes());
-  }
-
-  static char* address(const at::Tensor& flat, int64_t offset) {
-    return static_cast<char*>(flat.data_ptr()) + offset * flat.element_size();
-  }
-
-  // The guard lets the copies touch parameters and inference tensors, on any thread.
-  static void pack(const at::Tensor& tensor, const at::Tensor& flat, int64_t offset) {
-    if (tensor.numel() == 0) return;
-    if (tensor.is_cpu() && is_flat(tensor)) {
-      std::memcpy(address(flat, offset), tensor.data_ptr(), tensor.nbytes());
-      return;
-    }
-    const at::AutoDispatchBelowADInplaceOrView guard;
-    part(flat, offset, tensor).copy_(tensor);
+  void admit_output(const at::Tensor& tensor) {
+    admit(tensor);
+    if (tensor._is_zerotensor()) fail("an output is a lazy tensor of zeros, which has no memory");
+    if (tensor.numel() > 0 && at::has_internal_overlap(tensor) == at::MemOverlap::Yes)
+      fail("an output's elements share memory, as after expand(): clone it first");
+    report(tensor);
+    outputs_.push_back(tensor);
   }
 
   void unpack_later(const at::Tensor& flat, int64_t offset, const at::Tensor& tensor) {
-    if (tensor.numel() == 0) return;
-    if (at::has_internal_overlap(tensor) == at::MemOverlap::Yes) {
-      fail("an output's elements share memory, as after expand(): clone it first");
-    }
-    on_success([flat, offset, tensor] {
-      if (tensor.is_cpu() && is_flat(tensor)) {
-        std::memcpy(tensor.data_ptr(), address(flat, offset), tensor.nbytes());
-        return;
-      }
-      const at::AutoDispatchBelowADInplaceOrView guard;
-      tensor.copy_(part(flat, offset, tensor));
-    });
+    on_success([flat, offset, tensor] { unpack(flat, offset, tensor); });
   }
 
   Span hold(const at::Tensor& flat) {
@@ -190,10 +175,9 @@ class Buffers {
   }
 
   Span writable(const at::Tensor& tensor, bool also_read) {
-    admit(tensor);
-    report(tensor);
-    if (is_flat(tensor)) return hold(tensor);
-    at::Tensor flat = allocate(tensor, tensor.numel());
+    admit_output(tensor);
+    if (is_flat(tensor) && !copy_all_) return hold(tensor);
+    at::Tensor flat = allocate_flat(tensor, tensor.numel());
     unpack_later(flat, 0, tensor);
     if (also_read) pack(tensor, flat, 0);
     return hold(flat);
@@ -225,7 +209,7 @@ class Buffers {
       blocks.counts.push_back(count_of(tensor));
       elements += tensor.numel();
     }
-    const at::Tensor flat = allocate(like, elements);
+    const at::Tensor flat = allocate_flat(like, elements);
     blocks.data = hold(flat).data;
     blocks.offsets = packed_offsets(blocks.counts);
     int64_t offset = 0;
@@ -236,13 +220,16 @@ class Buffers {
     return blocks;
   }
 
+  bool copy_all_;
   std::optional<c10::Device> device_;
   std::optional<c10::Stream> stream_;
   c10::SmallVector<at::Tensor, 2> held_;
+  c10::SmallVector<at::Tensor, 2> inputs_;  // as the program gave them
+  c10::SmallVector<at::Tensor, 2> outputs_;
   c10::SmallVector<at::Tensor, 2> results_;
+  c10::SmallVector<c10::Storage, 3> retained_;
+  c10::SmallVector<Place, 1> places_;  // of the outputs, when they were retained
   std::vector<std::function<void()>> steps_;
-  bool profiling_ = is_profiling();
-  Tensors shown_;  // the inputs, for the profiler
   std::vector<std::shared_ptr<void>> events_;
 };
 

@@ -16,7 +16,6 @@
 #include <utility>
 
 #include "buffers.hpp"
-#include "set_up.hpp"
 
 namespace ringlet::pytorch {
 
@@ -28,18 +27,33 @@ class Call {
   static constexpr uint64_t kUnordered = 0;
 
   // A group's collectives complete in the order of their numbers, which count from 1. Sends and
-  // receives are kUnordered.
-  Call(Communicator communicator, Buffers buffers, uint64_t number)
+  // receives are kUnordered. A receive is `standing` until a thread waits for it.
+  Call(Buffers buffers, uint64_t number, bool standing = false)
       : number_(number),
         results_(buffers.results()),
-        buffers_(std::move(buffers)),
-        request_(std::make_shared<Request>(std::move(communicator))) {}
+        standing_(standing),
+        buffers_(std::move(buffers)) {}
 
   // For Ringlet to fill in, before any other thread sees this call.
   ringlet_request_t* request_slot() { return &request_->handle; }
 
   uint64_t number() const { return number_; }
   const Tensors& results() const { return results_; }
+  bool is_standing() const { return standing_; }
+  // Until any other thread sees this call.
+  const Buffers& buffers() const { return buffers_; }
+
+  // Has the queue give this call's address once it is complete. False if it is over already.
+  bool join(ringlet_queue_t queue) {
+    const std::lock_guard lock(mutex_);
+    if (!finished_) check(ringlet_queue_add(queue, request_->handle, this));
+    return !finished_;
+  }
+
+  // As finish(), but Ctrl-C interrupts it. The call then goes on.
+  bool await(Deadline deadline) {
+    return wait_until(deadline, [this](double seconds) { return finish(seconds); });
+  }
 
   // Waits at most `seconds`, and tells whether the call is over, in success or failure.
   bool finish(double seconds) {
@@ -48,6 +62,7 @@ class Call {
     const std::shared_ptr<Request> request = request_;
     lock.unlock();
 
+    if (seconds != 0) standing_ = false;
     int done = 1;
     const ringlet_result_t result = seconds == kForever
                                         ? ringlet_request_wait(request->handle)
@@ -79,25 +94,25 @@ class Call {
     return true;
   }
 
-  // Completes the future, if there is one, and so runs its callbacks.
+  // Completes the future, if there is one and no other thread has, and so runs its callbacks.
   void publish() {
     const Future future = this->future();
-    if (!future) return;
-    if (const std::exception_ptr error = this->error()) {
-      future->setError(error);
-    } else {
+    if (!future || published_.exchange(true)) return;
+    try {
+      if (const std::exception_ptr error = this->error()) return future->setError(error);
       future->markCompleted(c10::IValue(results_));
+    } catch (const std::exception& error) {
+      TORCH_WARN("Ringlet: a future's callback threw: ", error.what());
     }
   }
 
  private:
   struct Request {
-    explicit Request(Communicator owner) : communicator(std::move(owner)) {}
+    Request() = default;
     Request(const Request&) = delete;
     Request& operator=(const Request&) = delete;
     ~Request() { ringlet_request_free(handle); }
 
-    Communicator communicator;
     ringlet_request_t handle = nullptr;
   };
 
@@ -110,6 +125,7 @@ class Call {
     } catch (...) {
       error = std::current_exception();
     }
+    retire(buffers.entries, !error);
     const std::lock_guard lock(mutex_);
     error_ = std::move(error);
     finished_ = true;
@@ -119,12 +135,14 @@ class Call {
 
   const uint64_t number_;
   const Tensors results_;
+  std::atomic<bool> standing_;
+  std::atomic<bool> published_ = false;
   std::atomic<bool> claimed_ = false;
   Buffers buffers_;  // belongs to the thread that sets claimed_
 
   mutable std::mutex mutex_;
   std::condition_variable finished_changed_;
-  std::shared_ptr<Request> request_;
+  std::shared_ptr<Request> request_ = std::make_shared<Request>();
   bool finished_ = false;
   std::exception_ptr error_;
   Future future_;

@@ -28,16 +28,16 @@ class CudaWork final : public c10d::Work {
         results_(buffers.results()),
         future_(c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(),
                                                          std::vector{queued_.side.device()})),
-        kept_(buffers.tensors()) {
+        kept_(buffers.retained().vec()) {
     future_->markCompleted(c10::IValue(results_));
   }
 
   ~CudaWork() override {
     if (group_->inherited()) return;
     try {
-      for (const at::Tensor& tensor : kept_) {
-        if (tensor._is_zerotensor()) continue;  // it has no memory
-        cuda().recordDataPtrOnStream(tensor.storage().data_ptr(), queued_.side);
+      for (const c10::Storage& storage : kept_) {
+        if (storage.data() != nullptr)
+          cuda().recordDataPtrOnStream(storage.data_ptr(), queued_.side);
       }
     } catch (const std::exception& error) {
       TORCH_WARN("Ringlet: cannot keep a pending call's tensors from reuse: ", error.what());
@@ -55,14 +55,14 @@ class CudaWork final : public c10d::Work {
   void synchronize() override {
     const c10::Stream current = cuda().getStream(queued_.side.device());
     queued_.end->hold_back(current);
-    Tensors released;  // after the lock, since dropping a tensor may take the GIL
+    std::vector<c10::Storage> released;  // after the lock, since dropping them may take the GIL
     if (const std::lock_guard lock(mutex_); current == queued_.caller) released.swap(kept_);
     c10d::Work::synchronize();
   }
 
   // Only a timeout makes the host wait. When it runs out the call goes on.
   bool wait(std::chrono::milliseconds timeout) override {
-    if (timeout.count() > 0 && !queued_.end->reached_by(after(timeout))) {
+    if (timeout.count() > 0 && !queued_.end->await(after(timeout))) {
       fail_to_wait(opType_, rank_, timeout);
     }
     synchronize();
@@ -76,9 +76,7 @@ class CudaWork final : public c10d::Work {
   }
 
   void abort() override {
-    const Communicator communicator = group_->communicator();
-    if (communicator && !isCompleted())
-      ringlet_comm_abort(communicator.get(), "a Work was aborted");
+    if (!isCompleted()) group_->abort("a Work was aborted");
   }
 
  private:
@@ -86,7 +84,7 @@ class CudaWork final : public c10d::Work {
   const Queued queued_;
   const Tensors results_;
   const Future future_;
-  Tensors kept_;  // under mutex_
+  std::vector<c10::Storage> kept_;  // under mutex_
 };
 
 }  // namespace ringlet::pytorch

@@ -1,67 +1,33 @@
 // Starts a group's calls: on the host or in a stream, at once or as part of a batch.
+//
+// A batch is one of Ringlet's groups, which is opened only when the batch ends. That group takes in
+// every call of its thread, and the program may use other process groups meanwhile.
 #pragma once
-
-#include <c10/util/FunctionRef.h>
 
 #include <atomic>
 #include <map>
 #include <thread>
 
 #include "cuda_work.hpp"
+#include "launch.hpp"
 
 namespace ringlet::pytorch {
 
-using WorkPointer = c10::intrusive_ptr<c10d::Work>;
-using c10d::OpType;
-
-// What every C call takes besides its buffers.
-struct Context {
-  ringlet_comm_t comm;
-  const ringlet_options_t* options;
-  ringlet_request_t* request;
-};
-
-struct Launch {
-  OpType kind;
-  bool asynchronous = true;
-  std::chrono::milliseconds timeout = c10d::kUnsetTimeout;
-  double scale = 1.0;
-  int64_t tag = 0;
-  std::shared_ptr<const ringlet_status_t> status = nullptr;
-  bool has_messages = c10d::isP2POp(kind);
-  const char* label = nullptr;
-};
-
-// Starts `calls` C calls as one. If one is refused, none starts.
-inline ringlet_result_t start_together(Context context, size_t calls,
-                                       c10::function_ref<ringlet_result_t(Context, size_t)> start) {
-  if (calls == 1) return start(context, 0);
-  if (const ringlet_result_t result = ringlet_group_start()) return result;
-  for (size_t index = 0; index < calls; ++index) {
-    if (start({context.comm, context.options, nullptr}, index) != RINGLET_SUCCESS) break;
-  }
-  return ringlet_group_end(context.request);
-}
-
 class Launcher {
  public:
-  Launcher(std::shared_ptr<Group> group, int rank, std::chrono::milliseconds timeout)
-      : timeout(timeout), group_(std::move(group)), rank_(rank) {}
+  Launcher(std::shared_ptr<Group> group, int rank, Aliases aliases)
+      : group_(std::move(group)), rank_(rank), aliases_(std::move(aliases)) {}
 
-  std::atomic<std::chrono::milliseconds> timeout;
   std::atomic<uint64_t> collectives = 0;
-
-  std::chrono::milliseconds timeout_of(const Launch& launch) const {
-    return launch.timeout.count() > 0 ? launch.timeout : timeout.load();
-  }
 
   // A synchronous call has no Work, as in PyTorch's NCCL backend, and nor has a part of a batch.
   // A batch calls `start` later, so it must capture by value.
   template <typename Start>
   WorkPointer run(const Launch& launch, Buffers& buffers, Start start) {
     Batch* const batch = open_batch();
-    if (batch == nullptr) return run_now(launch, buffers, start);
-    batch->parts.push_back({launch, std::move(buffers), std::move(start)});
+    if (batch == nullptr) return run_now(launch, kind_of(launch), buffers, start);
+    buffers.retain();
+    batch->push_back({launch, std::move(buffers), std::move(start)});
     return nullptr;
   }
 
@@ -72,40 +38,32 @@ class Launcher {
 
   // This thread's calls are kept until end_batch(). An unended batch is dropped.
   void start_batch() {
-    take_batch();
+    cancel_batch();
     const std::lock_guard lock(mutex_);
     batches_.try_emplace(std::this_thread::get_id());
   }
 
-  // If an exception leaves PyTorch's coalescing block, PyTorch drops the group's later all-reduces
-  // without a word. So inside a batch, what `call` throws is kept for the end.
-  WorkPointer deferring_refusal(c10::function_ref<WorkPointer()> call) {
-    try {
-      return call();
-    } catch (const c10::Error&) {
-      Batch* const batch = open_batch();
-      if (batch == nullptr) throw;
-      if (!batch->refusal) batch->refusal = std::current_exception();
-      return nullptr;
-    }
-  }
+  void cancel_batch() { take_batch(); }
 
   WorkPointer end_batch() {
     const auto taken = take_batch();
     if (taken.empty()) fail("this thread is not coalescing calls");
-    if (taken.mapped().refusal) std::rethrow_exception(taken.mapped().refusal);
-    std::vector<Part>& parts = taken.mapped().parts;
+    Batch& parts = taken.mapped();
     if (parts.empty()) return nullptr;
+    refuse_overlapping_messages(parts);
     Launch whole{.kind = OpType::COALESCED, .asynchronous = false};
+    Streams::Kind kind = kind_of(parts.front().launch);
     Buffers buffers;
     for (Part& part : parts) {
       whole.asynchronous |= part.launch.asynchronous;
-      whole.has_messages |= part.launch.has_messages;
+      if (part.launch.is_message() != parts.front().launch.is_message()) kind = Streams::kMixed;
       buffers.take(std::move(part.buffers));
     }
-    return run_now(whole, buffers, [&](Context context) {
+    if (kind == Streams::kInLine && whole.asynchronous) kind = Streams::kAside;
+    whole.standing = std::ranges::all_of(parts, &Launch::is_receive, &Part::launch);
+    return run_now(whole, kind, buffers, [&](Context context) {
       return start_together(context, parts.size(), [&](Context c, size_t i) {
-        const ringlet_options_t options = adapted(*c.options, parts[i].launch);
+        const ringlet_options_t options = parts[i].launch.adapt(*c.options);
         return parts[i].start({c.comm, &options, c.request});
       });
     });
@@ -119,10 +77,7 @@ class Launcher {
     Buffers buffers;
     std::function<ringlet_result_t(Context)> start;
   };
-  struct Batch {
-    std::vector<Part> parts;
-    std::exception_ptr refusal;
-  };
+  using Batch = std::vector<Part>;
   using Batches = std::map<std::thread::id, Batch>;
 
   Batch* open_batch() {
@@ -136,55 +91,107 @@ class Launcher {
     return batches_.extract(std::this_thread::get_id());
   }
 
-  ringlet_options_t adapted(ringlet_options_t options, const Launch& launch) const {
-    options.timeout = to_seconds(timeout_of(launch));
-    options.scale = launch.scale;
-    options.tag = launch.tag;
-    options.label = launch.label;
-    return options;
+  // A batch's messages move side by side, so what such a send would carry is a matter of chance.
+  static void refuse_overlapping_messages(const Batch& parts) {
+    MemoryUses uses;
+    for (const Part& part : parts) {
+      if (!part.launch.is_message()) continue;
+      const bool receiving = part.launch.is_receive();
+      for (const at::Tensor& flat : part.buffers.held())
+        uses.add(flat, receiving ? 1 : 0, receiving);
+    }
+    if (uses.collide()) fail("a batch receives into memory that it also sends: clone one of them");
   }
 
-  WorkPointer run_now(const Launch& launch, Buffers& buffers, StartReference start) {
-    Communicator communicator = group_->communicator();
-    if (!communicator) fail("this process group has been destroyed");
-    ringlet_comm* const comm = communicator.get();
-    ringlet_options_t options = adapted(RINGLET_OPTIONS_INIT, launch);
-    const uint64_t number = launch.has_messages ? Call::kUnordered : ++collectives;
-    if (const std::optional<c10::Stream> caller = buffers.stream()) {
-      return enqueue(launch, buffers, *caller, number, [&](void* stream) {
-        options.memory = RINGLET_MEMORY_CUDA;
-        options.stream = stream;
-        return start({comm, &options, nullptr});
-      });
-    }
+  static Streams::Kind kind_of(const Launch& launch) {
+    if (launch.is_message()) return Streams::messages(std::max(launch.peer, 0), launch.is_send());
+    return launch.asynchronous ? Streams::kAside : Streams::kInLine;
+  }
 
-    options.memory = RINGLET_MEMORY_HOST;
+  // Gives the call's number.
+  uint64_t count(Streams::Kind kind, const Entries& entries) {
+    const bool ordered = kind == Streams::kAside || kind == Streams::kInLine;
+    const uint64_t number = ordered ? ++collectives : Call::kUnordered;
+    if (!ordered) ++messages_;
+    for (const std::shared_ptr<Entry>& entry : entries) {
+      entry->collectives = ordered ? number : collectives.load();
+      entry->messages = messages_;
+      Recorder::instance().add(entry);
+    }
+    return number;
+  }
+
+  // A refused call has done nothing. Any other may have written its outputs.
+  void check_start(ringlet_result_t result, const Buffers& buffers, uint64_t number,
+                   const CtrlC& ctrl_c = {}) {
+    const bool refused =
+        result == RINGLET_ERROR_INVALID_ARGUMENT || result == RINGLET_ERROR_INVALID_USAGE;
+    if (refused && number != Call::kUnordered) --collectives;
+    if (!refused) buffers.bump_versions();
+    if (!refused && result != RINGLET_SUCCESS) group_->watcher->watchdog.disarm();
+    if (result != RINGLET_SUCCESS) retire(buffers.entries, false);
+    ctrl_c.raise_if_pressed();
+    check(result);
+  }
+
+  bool is_guarded(bool on_gpu) const {
+    return group_->watcher->watchdog.is_armed() && aliases_.of(on_gpu) == "nccl";
+  }
+
+  WorkPointer run_now(const Launch& launch, Streams::Kind kind, Buffers& buffers,
+                      StartReference start) {
+    const Communicator communicator = group_->open_communicator();
+    if (launch.asynchronous) buffers.retain();
+    if (buffers.stream()) return enqueue(communicator, launch, kind, buffers, start);
+
+    ringlet_options_t options = launch.options_for(RINGLET_MEMORY_HOST);
+    const uint64_t number = count(kind, buffers.entries);
     if (!launch.asynchronous) {
-      check(start({comm, &options, nullptr}));
+      CtrlC ctrl_c;
+      options.interrupted = &CtrlC::ask;
+      options.context = &ctrl_c;
+      check_start(start({communicator.get(), &options, nullptr}), buffers, number, ctrl_c);
       buffers.deliver();
+      retire(buffers.entries, true);
       return nullptr;
     }
-    auto call = std::make_shared<Call>(std::move(communicator), std::move(buffers), number);
-    check(start({comm, &options, call->request_slot()}));
+    auto call = std::make_shared<Call>(std::move(buffers), number, launch.standing);
+    check_start(start({communicator.get(), &options, call->request_slot()}), call->buffers(),
+                number);
     group_->add(call);
-    return c10::make_intrusive<Work>(rank_, launch.kind, group_, std::move(call), launch.status);
+    auto work = c10::make_intrusive<Work>(rank_, launch.kind, group_, call, launch.status);
+    if (is_guarded(false)) group_->watcher->watch(call);
+    return work;
   }
 
-  // Events take the place of a request, which a CUDA graph could not capture.
-  WorkPointer enqueue(const Launch& launch, const Buffers& buffers, c10::Stream caller,
-                      uint64_t number, c10::function_ref<ringlet_result_t(void*)> start) {
+  // The program waits through events, which a CUDA graph can capture. A request is taken only to
+  // tell the watchdog or the recorder how the call ended.
+  WorkPointer enqueue(const Communicator& communicator, const Launch& launch, Streams::Kind kind,
+                      const Buffers& buffers, StartReference start) {
+    const c10::Stream caller = *buffers.stream();
     const c10::DeviceGuard device_guard(caller.device());
-    const c10::Stream side = group_->streams.side(caller.device());
+    const c10::Stream side = group_->streams.side(caller.device(), kind);
     const c10::Stream stream = launch.asynchronous ? side : caller;
     const bool captured = is_capturing(caller);
     if (stream != caller) Mark(caller).hold_back(stream);
 
     const c10::StreamGuard stream_guard(stream);
-    check(start(stream.native_handle()));
+    ringlet_options_t options = launch.options_for(RINGLET_MEMORY_CUDA);
+    options.stream = stream.native_handle();
+    const uint64_t number = count(kind, buffers.entries);
+    std::shared_ptr<Call> call;
+    if (!captured && (is_guarded(true) || Recorder::instance().is_detailed())) {
+      Buffers none;
+      none.entries = buffers.entries;
+      call = std::make_shared<Call>(std::move(none), number);
+    }
+    ringlet_request_t* const request = call ? call->request_slot() : nullptr;
+    check_start(start({communicator.get(), &options, request}), buffers, number);
+    follow(call, buffers.entries);
+    if (captured) group_->watcher->watch_replays(communicator);
     buffers.deliver();
     SharedMark end = std::make_shared<Mark>(stream);
-    const Streams::Kind kind = launch.asynchronous ? Streams::kAside : Streams::kInLine;
-    group_->streams.note(launch.has_messages ? Streams::kMessages : kind, captured ? nullptr : end);
+    group_->streams.note(kind, captured ? nullptr : end);
     if (!launch.asynchronous) return nullptr;
 
     CudaWork::Queued queued{caller, side, std::move(end), number, std::nullopt};
@@ -192,8 +199,18 @@ class Launcher {
     return c10::make_intrusive<CudaWork>(rank_, launch.kind, group_, std::move(queued), buffers);
   }
 
+  // A call that could not be launched has its error in its request, if it took one.
+  void follow(const std::shared_ptr<Call>& call, const Entries& entries) {
+    if (!call) return retire(entries, false);
+    if (!call->finish(0)) return group_->watcher->watch(call);
+    if (const std::exception_ptr error = group_->collected(call->error()))
+      std::rethrow_exception(error);
+  }
+
   const std::shared_ptr<Group> group_;
   const int rank_;
+  const Aliases aliases_;
+  std::atomic<uint64_t> messages_ = 0;
   std::mutex mutex_;  // for the map; a batch belongs to its thread
   Batches batches_;
 };

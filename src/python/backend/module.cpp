@@ -1,5 +1,6 @@
 // The extension module that ringlet/_build.py compiles against the running PyTorch. It is the only
 // translation unit, because parsing PyTorch's headers is most of the compile time.
+#include <pybind11/chrono.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include <string>
@@ -14,12 +15,11 @@
 namespace ringlet::pytorch {
 namespace {
 
-c10::intrusive_ptr<c10d::Backend> create(c10d::Store& store, int rank, int size,
-                                         const std::string& name, int64_t timeout_milliseconds,
-                                         const std::string& alias) {
-  const std::chrono::milliseconds timeout(timeout_milliseconds);
-  return c10::make_intrusive<Backend>(set_up(store, rank, size, name, to_seconds(timeout)), timeout,
-                                      alias);
+c10::intrusive_ptr<Backend> create(c10d::Store& store, int rank, int size, const std::string& name,
+                                   int64_t timeout_milliseconds, const std::string& cpu_alias,
+                                   const std::string& cuda_alias) {
+  return Backend::create(store, rank, size, name, std::chrono::milliseconds(timeout_milliseconds),
+                         {cpu_alias, cuda_alias});
 }
 
 Backend& as_ringlet(c10d::Backend& backend) {
@@ -34,6 +34,21 @@ std::unique_ptr<TensorReducer> make_reducer(c10d::Backend& backend, const std::s
                                             size_t bucket_bytes) {
   return std::make_unique<TensorReducer>(as_ringlet(backend), names, likes, device,
                                          ReducerOptions{model, bucket_bytes});
+}
+
+// What PyTorch's own backends offer Python beyond c10d::Backend.
+void define_classes(pybind11::module_& module) {
+  pybind11::class_<GroupOptions, c10d::Backend::Options, c10::intrusive_ptr<GroupOptions>>(
+      module, "Options")
+      .def("__copy__",
+           [](const GroupOptions& own) { return c10::make_intrusive<GroupOptions>(own); })
+      .def("__deepcopy__", [](const GroupOptions& own, const pybind11::dict& /*memo*/) {
+        return c10::make_intrusive<GroupOptions>(own);
+      });
+  pybind11::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
+      .def_property_readonly("options", &Backend::options)
+      .def("_set_default_timeout", &Backend::setTimeout)
+      .def("_cancel_coalescing", &Backend::cancel_coalescing);
 }
 
 void set_python_error(const c10::Error& error, const std::vector<int>& ranks) {
@@ -74,6 +89,10 @@ PYBIND11_MODULE(ringlet_backend, module) {
   const pybind11::call_guard<pybind11::gil_scoped_release> without_gil;
   pybind11::register_exception_translator(&backend::translate_failure);
   pybind11::register_local_exception_translator(&backend::translate);
+  backend::CtrlC::prepare();
+  backend::define_classes(module);
+  module.attr("nccl_version") = ringlet::nccl::version;
+  module.def("recorded_calls", [] { return backend::Recorder::instance().dump(); });
   module.def("create", &backend::create, without_gil);
   module.def("close_all", &backend::Groups::close_all, without_gil);
   module.def("allocate", &backend::allocate_mappable);

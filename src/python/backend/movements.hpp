@@ -124,7 +124,7 @@ inline WorkPointer Backend::all_gather_each(OpType kind, at::TensorList outputs,
                                             at::TensorList inputs,
                                             const c10d::AllgatherOptions& options) {
   check_length("all_gather's output list", outputs.size(), inputs.size());
-  Buffers buffers;
+  Buffers buffers(calls_collide(inputs, outputs));
   c10::SmallVector<Span, 1> ins;
   c10::SmallVector<Span, 1> outs;
   for (size_t i = 0; i < inputs.size(); ++i) {

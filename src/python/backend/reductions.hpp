@@ -7,7 +7,7 @@ namespace ringlet::pytorch {
 
 inline WorkPointer Backend::all_reduce_each(OpType kind, at::TensorList tensors,
                                             const c10d::AllreduceOptions& options) {
-  Buffers buffers;
+  Buffers buffers(calls_collide(tensors, tensors));
   c10::SmallVector<Span, 1> spans;
   ringlet_op_t op = RINGLET_SUM;
   for (const at::Tensor& tensor : tensors) {
@@ -70,7 +70,7 @@ inline WorkPointer Backend::reduce_scatter_each(OpType kind, at::TensorList outp
                                                 at::TensorList inputs,
                                                 const c10d::ReduceScatterOptions& options) {
   check_length("reduce_scatter's output list", outputs.size(), inputs.size());
-  Buffers buffers;
+  Buffers buffers(calls_collide(inputs, outputs));
   c10::SmallVector<Span, 1> ins;
   c10::SmallVector<Span, 1> outs;
   ringlet_op_t op = RINGLET_SUM;

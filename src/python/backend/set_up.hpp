@@ -8,7 +8,7 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 #include <vector>
 
-#include "errors.hpp"
+#include "aliases.hpp"
 
 namespace ringlet::pytorch {
 
@@ -17,13 +17,34 @@ using Communicator = std::shared_ptr<ringlet_comm>;
 
 inline Communicator own(ringlet_comm_t handle) { return {handle, &ringlet_comm_destroy}; }
 
+// The error that has stuck to the communicator, if any.
+inline std::exception_ptr failure_of(const Communicator& communicator) {
+  try {
+    check(ringlet_comm_check(communicator.get()));
+    return nullptr;
+  } catch (const c10::Error&) {
+    return std::current_exception();
+  }
+}
+
 // A c10d store as a ringlet_store_t's context. Exceptions must not cross the C API.
 class StoreAdapter {
  public:
   explicit StoreAdapter(c10d::Store& store) : store_(store) {}
 
   ringlet_store_t callbacks() { return {sizeof(ringlet_store_t), this, &set, &get}; }
-  const std::string& failure() const { return failure_; }
+
+  // What the store adds to the error of a set-up that has just failed.
+  std::string explanation(ringlet_result_t result) const {
+    if (!failure_.empty()) return " (the store said: " + failure_ + ")";
+    const int* ranks = nullptr;
+    const int count = ringlet_last_error_ranks(&ranks);
+    const bool lacks_rank_0 = (result == RINGLET_ERROR_PEER || result == RINGLET_ERROR_TIMEOUT) &&
+                              (count == 0 || (count == 1 && ranks[0] == 0));
+    if (!has_read_ || !lacks_rank_0) return "";
+    return " (rank 0's address came from the store. If an earlier job was killed and left that "
+           "store, as it may a file:// store, the address is stale: delete the store)";
+  }
 
   // The key holds the job's secret, and a retry must not find the id of a failed attempt.
   void remove_written_key() noexcept {
@@ -65,11 +86,13 @@ class StoreAdapter {
       const std::vector<uint8_t> bytes = self.store_.get(key);
       if (bytes.size() != size) throw std::length_error("the value has the wrong length");
       std::memcpy(value, bytes.data(), size);
+      self.has_read_ = true;
     });
   }
 
   c10d::Store& store_;
   std::string written_key_;
+  bool has_read_ = false;
   std::string failure_;
 };
 
@@ -77,24 +100,20 @@ class StoreAdapter {
 // set-ups that succeeded. Counting attempts would put ranks out of step when one of them misses an
 // attempt, or when the number of ranks changes.
 inline Communicator set_up(c10d::Store& store, int rank, int size, const std::string& group_name,
-                           double timeout) {
+                           double timeout, const Aliases& aliases) {
+  const nccl::Assignments settings = aliases.settings();
   const std::string generation_key = "ringlet/generation";
   const int64_t generation = store.add(generation_key, 0);
   const std::string name =
       "group " + group_name + (generation == 0 ? "" : "." + std::to_string(generation));
-  ringlet_config_t config = RINGLET_CONFIG_INIT;
-  config.timeout = timeout;
-  config.name = name.c_str();
+  const nccl::RingletConfig config(name, settings, timeout);
 
   StoreAdapter adapter(store);
   const ringlet_store_t callbacks = adapter.callbacks();
   ringlet_comm_t handle = nullptr;
-  const ringlet_result_t result = ringlet_comm_init_store(&callbacks, rank, size, &config, &handle);
+  const ringlet_result_t result = ringlet_comm_init_store(&callbacks, rank, size, config, &handle);
   adapter.remove_written_key();
-  if (!adapter.failure().empty()) {
-    check(result, (" (the store said: " + adapter.failure() + ")").c_str());
-  }
-  check(result);
+  check(result, adapter.explanation(result).c_str());
   Communicator communicator = own(handle);
 
   // All ranks have read the count by now, and the barrier keeps them from reading it again early.

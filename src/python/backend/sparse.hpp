@@ -43,8 +43,10 @@ inline WorkPointer Backend::allreduce_sparse(Tensors& tensors,
     fail(std::string("sparse tensors can be summed, but not reduced with ") + ringlet_op_name(op));
   launcher_.refuse_in_batch("a sparse all_reduce");
   const std::shared_ptr<void> event =
-      is_profiling() ? start_event(alias_ + ":" + title_of(OpType::_ALLREDUCE_SPARSE), tensor)
-                     : nullptr;
+      is_profiling()
+          ? start_event(aliases_.of(tensor.is_cuda()) + ":" + title_of(OpType::_ALLREDUCE_SPARSE),
+                        tensor)
+          : nullptr;
   const at::AutoDispatchBelowAutograd guard;
   const at::Tensor own = tensor.coalesce();
   // Ranks whose shapes differ get an error that shows them.
@@ -53,12 +55,13 @@ inline WorkPointer Backend::allreduce_sparse(Tensors& tensors,
           .substr(0, RINGLET_MAX_LABEL_BYTES);
   const Launch launch{.kind = OpType::_ALLREDUCE_SPARSE,
                       .asynchronous = false,
-                      .timeout = options.timeout,
+                      .timeout = timeout_for(options.timeout),
                       .label = label.c_str()};
 
   const size_t entries = own._nnz();
   std::vector<size_t> counts(size_);
   Buffers none;
+  if (Recorder::instance().is_on()) none.entries = {entry_for(launch, tensor, tensor)};
   launcher_.run(launch, none, [&](Context c) {
     return ringlet_all_gather(c.comm, &entries, counts.data(), 1, RINGLET_UINT64, c.options,
                               c.request);

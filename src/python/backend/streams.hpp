@@ -7,8 +7,8 @@
 #include <c10/core/StreamGuard.h>
 
 #include <algorithm>
-#include <array>
 #include <chrono>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -16,16 +16,10 @@
 #include <vector>
 
 #include "errors.hpp"
+#include "interrupts.hpp"
 #include "ringlet/detail/cuda_driver.hpp"
 
 namespace ringlet::pytorch {
-
-using Deadline = std::chrono::steady_clock::time_point;
-
-inline Deadline after(std::chrono::milliseconds time) {
-  constexpr std::chrono::milliseconds kYear = std::chrono::hours(24 * 365);  // more may overflow
-  return std::chrono::steady_clock::now() + std::min(time, kYear);
-}
 
 inline c10::impl::VirtualGuardImpl cuda() { return {c10::kCUDA}; }
 
@@ -74,6 +68,12 @@ class Mark {
     return true;
   }
   bool reached() const { return reached_by(Deadline::min()); }
+  // As reached_by, but Ctrl-C interrupts it.
+  bool await(Deadline deadline) const {
+    return wait_until(deadline, [this](double seconds) {
+      return reached_by(after(std::chrono::milliseconds(static_cast<int>(seconds * 1000))));
+    });
+  }
 
  private:
   const c10::Device device_;
@@ -82,21 +82,34 @@ class Mark {
 
 using SharedMark = std::shared_ptr<const Mark>;
 
-// Ringlet runs a communicator's kernels in order, whatever their streams. So the latest call of
-// each kind stands for all before it, and for the copies that follow them on its stream.
+// Ringlet runs a communicator's collectives in order, whatever their streams, and likewise its
+// messages to or from one peer. So the latest call of each kind stands for all before it, and for
+// the copies that follow them on its stream.
 class Streams {
  public:
-  enum Kind { kInLine, kAside, kMessages };
+  // kAside is an asynchronous collective, and kMixed a batch of collectives and messages.
+  using Kind = int;
+  static constexpr Kind kInLine = -1;
+  static constexpr Kind kAside = -2;
+  static constexpr Kind kMixed = -3;
+  static Kind messages(int peer, bool sending) { return 2 * peer + (sending ? 1 : 0); }
 
-  // The stream for asynchronous calls. The group keeps to a GPU once a call has been queued there.
-  c10::Stream side(c10::Device device) {
+  // The stream for asynchronous calls. Each kind of message has its own, so that one that waits
+  // holds up no other. The group keeps to a GPU once a call has been queued there.
+  c10::Stream side(c10::Device device, Kind kind = kAside) {
     const std::lock_guard lock(mutex_);
-    if (side_ && side_->device() == device) return *side_;
-    if (used_) {
-      fail("got a tensor on " + device.str() + ", but this rank of the group uses " +
-           side_->device().str());
+    if (device_ != device) {
+      if (used_) {
+        fail("got a tensor on " + device.str() + ", but this rank of the group uses " +
+             device_->str());
+      }
+      sides_.clear();
+      device_ = device;
     }
-    return side_.emplace(cuda().getStreamFromGlobalPool(device, /*isHighPriority=*/true));
+    const Kind key = kind < 0 ? kAside : kind;
+    if (!sides_.contains(key))
+      sides_.emplace(key, cuda().getStreamFromGlobalPool(device, /*isHighPriority=*/true));
+    return sides_.at(key);
   }
 
   // `end` is null for a captured call, which the host can never wait for.
@@ -108,40 +121,37 @@ class Streams {
 
   // Waits for the collectives and for the current stream, where graphs are replayed. Messages are
   // left out, since their other halves may come after the barrier.
-  bool await_for_barrier(Deadline deadline) const {
+  bool await_for_barrier(Deadline deadline) {
     std::unique_lock lock(mutex_);
     if (!used_) return true;
-    const c10::Stream current = cuda().getStream(side_->device());
-    Marks marks = latest_;
+    const c10::Stream current = cuda().getStream(*device_);
+    std::vector<SharedMark> marks{latest_[kInLine], latest_[kAside]};
     lock.unlock();
     if (is_capturing(current)) fail("a barrier cannot be captured in a CUDA graph");
-    marks[kMessages] = std::make_shared<Mark>(current);
-    return all_reached(marks, deadline);
+    marks.push_back(std::make_shared<Mark>(current));
+    return std::ranges::all_of(
+        marks, [&](const SharedMark& mark) { return !mark || mark->await(deadline); });
   }
 
   // Waits for all calls, and forgets them.
   bool drain(Deadline deadline) noexcept {
     try {
-      Marks marks;
+      std::map<Kind, SharedMark> marks;
       if (const std::lock_guard lock(mutex_); used_) marks.swap(latest_);
-      return all_reached(marks, deadline);
+      return std::ranges::all_of(marks, [&](const auto& latest) {
+        return !latest.second || latest.second->reached_by(deadline);
+      });
     } catch (const std::exception&) {
       return false;  // CUDA has failed
     }
   }
 
  private:
-  using Marks = std::array<SharedMark, 3>;
-
-  static bool all_reached(const Marks& marks, Deadline deadline) {
-    return std::ranges::all_of(
-        marks, [&](const SharedMark& mark) { return !mark || mark->reached_by(deadline); });
-  }
-
-  mutable std::mutex mutex_;
-  std::optional<c10::Stream> side_;
+  std::mutex mutex_;
+  std::optional<c10::Device> device_;
   bool used_ = false;
-  Marks latest_;
+  std::map<Kind, c10::Stream> sides_;
+  std::map<Kind, SharedMark> latest_;
 };
 
 }  // namespace ringlet::pytorch

@@ -11,10 +11,6 @@
 
 namespace ringlet::pytorch {
 
-inline double to_seconds(std::chrono::milliseconds time) {
-  return std::chrono::duration<double>(time).count();
-}
-
 [[noreturn]] inline void fail_to_wait(c10d::OpType kind, int rank, std::chrono::milliseconds time) {
   fail("waiting for " + c10d::opTypeToString(kind) + " on rank " + std::to_string(rank) +
        " timed out after " + std::to_string(time.count()) + " ms");
@@ -31,22 +27,26 @@ class Work final : public c10d::Work {
         status_(std::move(status)) {}
 
   ~Work() override {
-    if (!seen_finished_ && !group_->inherited() && !call_->future()) group_->watch(call_);
+    try {
+      if (!group_->inherited() && !call_->finish(0)) group_->watcher->watch(call_);
+    } catch (const std::exception& error) {
+      TORCH_WARN("Ringlet: cannot follow a call whose Work was dropped: ", error.what());
+    }
   }
 
   bool isCompleted() override {
-    if (!finish(0)) return false;
+    if (!call_->finish(0)) return false;
     const Future future = call_->future();
     return !future || future->completed();
   }
 
-  bool isSuccess() const override { return !call_->error(); }
-  std::exception_ptr exception() const override { return call_->error(); }
+  bool isSuccess() const override { return !exception(); }
+  std::exception_ptr exception() const override { return group_->collected(call_->error()); }
   uint64_t getSequencenumber() const override { return call_->number(); }
 
   // When the time runs out the call goes on, and can be waited for again.
   bool wait(std::chrono::milliseconds timeout) override {
-    if (!finish(timeout.count() > 0 ? to_seconds(timeout) : Call::kForever)) {
+    if (!await(timeout.count() > 0 ? after(timeout) : Deadline::max())) {
       fail_to_wait(opType_, rank_, timeout);
     }
     if (const Future future = call_->future()) future->wait();
@@ -67,31 +67,27 @@ class Work final : public c10d::Work {
   }
 
   Future getFuture() override {
-    if (call_->make_future()) {
-      if (finish(0)) {
-        call_->publish();
-      } else {
-        group_->watch(call_);
-      }
+    if (!call_->make_future()) return call_->future();
+    // PyTorch does not say when a future is waited for, so asking for one ends a receive's
+    // standing.
+    if (call_->finish(call_->is_standing() ? 1e-6 : 0)) {
+      group_->collected(call_->error());
+      call_->publish();
+    } else {
+      group_->watcher->watch(call_);
     }
     return call_->future();
   }
 
   void abort() override {
-    const Communicator communicator = group_->communicator();
-    if (communicator && !finish(0)) ringlet_comm_abort(communicator.get(), "a Work was aborted");
+    if (!call_->finish(0)) group_->abort("a Work was aborted");
   }
 
-  // Whether the call is over within `seconds`.
-  bool finish(double seconds) {
-    if (!call_->finish(seconds)) return false;
-    seen_finished_ = true;
-    return true;
-  }
+  bool await(Deadline deadline) { return call_->await(deadline); }
 
  private:
   void rethrow() const {
-    if (const std::exception_ptr error = call_->error()) std::rethrow_exception(error);
+    if (const std::exception_ptr error = exception()) std::rethrow_exception(error);
   }
 
   void check_succeeded(const char* what) const {
@@ -102,7 +98,6 @@ class Work final : public c10d::Work {
   const std::shared_ptr<Group> group_;
   const std::shared_ptr<Call> call_;
   const std::shared_ptr<const ringlet_status_t> status_;
-  std::atomic<bool> seen_finished_ = false;
 };
 
 }  // namespace ringlet::pytorch

@@ -9,11 +9,14 @@ import importlib.util
 import inspect
 import os
 import sys
+import threading
 import warnings
 from typing import Any
 
-from ringlet import _monitored, _rendezvous, _replace
+from ringlet import _process_groups, _rendezvous, _replace
 from ringlet._names import NAME
+
+_extending = threading.Lock()  # ranks may be threads
 
 
 def register() -> None:
@@ -41,13 +44,19 @@ def register_on_import() -> None:
 
 def _wrap_pytorch(dist: Any) -> None:
     """Each wrapper passes other backends' groups straight through."""
-    wrappers = {
+    wrappers: dict[str, Any] = {
         "init_process_group": _rendezvous.init_process_group,
-        "monitored_barrier": _monitored.monitored_barrier,
+        "monitored_barrier": _process_groups.monitored_barrier,
+        "_coalescing_manager": _process_groups.coalescing_manager,
+        "_get_split_source": _process_groups.split_source,
+        "_set_pg_timeout": _process_groups.set_timeout,
     }
     if os.environ.get("RINGLET_REPLACE", "").strip():
         wrappers["_new_process_group_helper"] = _replace.make_group
+        wrappers["batch_isend_irecv"] = _replace.batch_isend_irecv
     for name, wrapper in wrappers.items():
+        if not hasattr(dist.distributed_c10d, name):
+            continue  # the private ones come and go between releases
         wrapped = _wrapped(getattr(dist.distributed_c10d, name), wrapper)
         for module in (dist, dist.distributed_c10d):
             if hasattr(module, name):
@@ -56,11 +65,12 @@ def _wrap_pytorch(dist: Any) -> None:
 
 def _wrapped(original: Any, wrapper: Any) -> Any:
     """The wrapper gets the original, and the arguments that were given, by name."""
+    signature = inspect.signature(original)
 
     @functools.wraps(original)
     def call(*arguments: Any, **keywords: Any) -> Any:
         try:
-            given = inspect.signature(original).bind(*arguments, **keywords).arguments
+            given = signature.bind(*arguments, **keywords).arguments
         except TypeError:
             return original(*arguments, **keywords)  # for its own message
         return wrapper(original, dict(given))
@@ -68,18 +78,33 @@ def _wrapped(original: Any, wrapper: Any) -> Any:
     return call
 
 
-def create_backend(store: Any, rank: int, size: int, name: str, timeout: Any, alias: str) -> Any:
+def create_backend(
+    store: Any, rank: int, size: int, name: str, timeout: Any, alias: str, cuda_alias: str = ""
+) -> Any:
+    """The aliases are the backends that the program asked for, on the CPU and on a GPU."""
     from ringlet._extension import load
 
+    with _extending:
+        _extend_pytorch(load())
     milliseconds = max(1, round(timeout.total_seconds() * 1000))
-    return load().create(store, rank, size, name, milliseconds, alias)
+    return load().create(store, rank, size, name, milliseconds, alias, cuda_alias or alias)
+
+
+@functools.cache
+def _extend_pytorch(module: Any) -> None:
+    """The changes to PyTorch that can wait until the backend is used."""
+    from ringlet import _lazy_views, _recorder, _shrink
+
+    _lazy_views.pass_to_backend()
+    _process_groups.allow_sequence_numbers()
+    _recorder.extend_dumps(module.recorded_calls)
+    _replace.supply_nccl_version(module.nccl_version)
+    _shrink.mend_shrink_group()
 
 
 def _create(group: Any, _options: object) -> Any:
-    from ringlet._shrink import mend_shrink_group
-
-    mend_shrink_group()
-    alias = _replace.alias.get()
-    return create_backend(
-        group.store, group.group_rank, group.group_size, group.group_id, group.timeout, alias
-    )
+    place = (group.store, group.group_rank, group.group_size, group.group_id)
+    backend = create_backend(*place, group.timeout, *_replace.aliases.get())
+    backend.options.group_name = group.group_id
+    backend.options.global_ranks_in_group = group.global_ranks_in_group
+    return backend

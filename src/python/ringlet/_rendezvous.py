@@ -34,7 +34,17 @@ def _check_address(address: str) -> None:
             f"init_method is {address!r}, which has no host; on one machine, write "
             f"tcp://127.0.0.1:{port}"
         )
+    _check_host(host.removeprefix("[").removesuffix("]"), f"the host in {address!r}")
     _check_port(port, f"the port in {address!r}")
+
+
+def _check_host(host: str, source: str) -> None:
+    """PyTorch would try to reach a malformed one until its time is up."""
+    if not re.fullmatch(r"[\w.:%-]+", host) or host.count(":") == 1:
+        raise ValueError(
+            f"{source} is {host!r}, but must be a host name or an address, with no spaces, "
+            "quotes, brackets, scheme or port"
+        )
 
 
 def _check_port(port: str, source: str) -> None:
@@ -58,5 +68,7 @@ def _check_environment(arguments: dict[str, Any]) -> dict[str, Any]:
     launched = signs & os.environ.keys()
     alone = (size, rank or "0") == ("1", "0") or (size is None and rank is None and not launched)
     if not alone or (port and os.environ.get("MASTER_ADDR") and rank and size):
+        if host := os.environ.get("MASTER_ADDR"):
+            _check_host(host, "MASTER_ADDR")
         return {}
     return {"init_method": None, "store": HashStore(), "rank": 0, "world_size": 1}

@@ -20,7 +20,6 @@ from ringlet._names import NAME
 _c10d: Any = distributed_c10d
 
 
-@functools.cache
 def mend_shrink_group() -> None:
     if original := getattr(_c10d, "_finalize_shrunk_group", None):
         _c10d._finalize_shrunk_group = functools.partial(_finalize, original)
