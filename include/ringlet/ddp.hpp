@@ -9,6 +9,7 @@
 // One thread at a time may use a Reducer. All functions throw ringlet::Error.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -71,6 +72,10 @@ class RINGLET_API Reducer {
   // Collective. Ends the pass, in which every gradient must be ready or skipped. Tells for each
   // whether any rank had it.
   std::vector<bool> finish();
+  // The same. In the same call, `notes` becomes the bitwise OR of all ranks' notes.
+  std::vector<bool> finish(std::vector<std::uint8_t>& notes);
+  // Whether any bucket of this pass has started.
+  bool has_started() const;
   // Forgets a pass that the framework could not end. All ranks must have come equally far.
   void reset();
 

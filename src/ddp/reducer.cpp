@@ -27,7 +27,7 @@ struct [[gnu::visibility("hidden")]] Reducer::State {
   ddp::Layout layout{gradients, options};
   std::shared_ptr<void> memory = nullptr;
 
-  // The pass.
+  // The state of the current pass.
   std::vector<Mark> marks = {};
   std::vector<std::size_t> missing = {};  // by bucket
   std::vector<bool> stale = {};           // by bucket: a slot was added to after it had started
@@ -40,7 +40,7 @@ struct [[gnu::visibility("hidden")]] Reducer::State {
     return (options.model.substr(0, 100) + ", " + what).substr(0, RINGLET_MAX_LABEL_BYTES);
   }
 
-  // On the host, and blocking.
+  // A blocking all_reduce of host memory, in place.
   void agree(Output values, ringlet_op_t op, const std::string& what) const {
     const std::string text = label(what);
     ringlet_options_t call = RINGLET_OPTIONS_INIT;
@@ -50,7 +50,8 @@ struct [[gnu::visibility("hidden")]] Reducer::State {
                              nullptr));
   }
 
-  // Ranks that differ make a call whose labels differ, and its error shows them.
+  // Where the ranks' gradients differ, each rank makes a call labelled with its own description,
+  // so that the mismatch error shows both.
   void require_same_gradients() const {
     std::vector<std::uint64_t> bounds;
     for (const Gradient& gradient : gradients) {
@@ -84,7 +85,7 @@ struct [[gnu::visibility("hidden")]] Reducer::State {
   }
 
   void await_buckets() {
-    // The last first: calls end in order, so that an error leaves none running.
+    // Calls end in order, so waiting for the last one first leaves none running after an error.
     const std::vector<Request> pending = std::exchange(requests, {});
     for (auto request = pending.rbegin(); request != pending.rend(); ++request) request->wait();
     if (options.gpu && options.gpu->join && started > 0) options.gpu->join();
@@ -165,7 +166,8 @@ void Reducer::ready(std::size_t index, Input gradient) {
   ready(index);
 }
 
-// Averaging again is right, because the average so far is the same on all ranks.
+// All ranks hold the same average so far, so averaging it again, with what any rank adds to it,
+// gives the average of the totals.
 bool Reducer::reopen(std::size_t index) {
   State& state = *state_;
   const std::size_t bucket = state.bucket_of(index);
@@ -176,7 +178,14 @@ bool Reducer::reopen(std::size_t index) {
   return true;
 }
 
+bool Reducer::has_started() const { return state_->started > 0; }
+
 std::vector<bool> Reducer::finish() {
+  std::vector<std::uint8_t> none;
+  return finish(none);
+}
+
+std::vector<bool> Reducer::finish(std::vector<std::uint8_t>& notes) {
   State& state = *state_;
   std::vector<std::uint8_t> flags;
   for (std::size_t index = 0; index < state.marks.size(); ++index) {
@@ -185,7 +194,9 @@ std::vector<bool> Reducer::finish() {
     flags.push_back(state.marks[index] == Mark::ready);
   }
   flags.insert(flags.end(), state.stale.begin(), state.stale.end());
+  flags.insert(flags.end(), notes.begin(), notes.end());
   state.agree(flags, RINGLET_BIT_OR, "the end of a backward pass");
+  std::copy(flags.end() - std::ssize(notes), flags.end(), notes.begin());
   for (std::size_t bucket = 0; bucket < state.stale.size(); ++bucket) {
     if (flags[state.marks.size() + bucket] != 0) state.start(bucket);
   }
@@ -194,7 +205,12 @@ std::vector<bool> Reducer::finish() {
 }
 
 void Reducer::reset() {
-  state_->await_buckets();
+  try {
+    state_->await_buckets();
+  } catch (...) {
+    state_->begin_pass();  // so that the next pass reports this error, and not a misuse
+    throw;
+  }
   state_->begin_pass();
 }
 

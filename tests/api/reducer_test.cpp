@@ -76,6 +76,20 @@ TEST_CASE(
   });
 }
 
+TEST_CASE("a reducer tells whether a bucket has started, and merges the ranks' notes") {
+  run_threads(3, {}, [](Communicator& comm) {
+    Reducer reducer(comm.get(), gradients, small);
+    reducer.skip(4);
+    CHECK_FALSE(reducer.has_started());
+    for (const std::size_t index : {0, 1, 2, 3}) reducer.ready(index);
+    CHECK(reducer.has_started());
+    std::vector<std::uint8_t> notes{0, static_cast<std::uint8_t>(1 << comm.rank())};
+    CHECK(reducer.finish(notes) == std::vector{true, true, true, true, false});
+    CHECK(notes == std::vector<std::uint8_t>{0, 7});
+    CHECK_FALSE(reducer.has_started());
+  });
+}
+
 TEST_CASE("reducers that differ are told where") {
   run_threads(2, {}, [](Communicator& comm) {
     expect_error(RINGLET_ERROR_INVALID_ARGUMENT, {"gradient n has the type int32"}, [&] {

@@ -423,7 +423,7 @@ def test_the_reducer_averages_gradients_from_several_streams():
             with gpu().new_stream():
                 reducer.slots[index].copy_(data((rank(), turn, index), like.shape))
                 reducer.mark(index, True)
-        assert reducer.finish() == [True] * 3
+        assert reducer.finish([]) == ([True] * 3, [])
         for index, like in enumerate(likes):
             total = sum(data((each, turn, index), like.shape) for each in range(2))
             expect_same(reducer.slots[index].cpu(), total / 2)

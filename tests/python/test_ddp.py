@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import gc
-import os
 
 import pytest
 import torch
@@ -14,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from models import Transformer, convolutional, image_loss, text_loss, train, weights
 from ranks import await_all, join_group, on_ranks, rank, size
 from ringlet.torch import DistributedDataParallel
+from ringlet.torch._ddp import move
 from values import expect_same, is_mappable
 
 SMALL = {"bucket_cap_mb": 0.002}
@@ -222,10 +222,13 @@ def test_what_it_lacks_is_refused_by_name():
         "sparse gradients, which 0 has": lambda: DistributedDataParallel(
             nn.Sequential(nn.Embedding(2, 2, sparse=True))
         ),
-        "join": model.join,
-        "communication hooks": lambda: model.register_comm_hook(None, os.abort),
         "the argument device_mesh": lambda: DistributedDataParallel(model.module, device_mesh=1),
-        "copying": lambda: copy.deepcopy(model),
+        "the argument mixed_precision": lambda: DistributedDataParallel(
+            model.module, mixed_precision=1
+        ),
+        "the argument sync_buffers": lambda: DistributedDataParallel(
+            model.module, sync_buffers=False
+        ),
     }
     for what, action in lacks.items():
         with pytest.raises(NotImplementedError, match=f"{what}.*torch.nn.parallel.Distributed"):
@@ -240,6 +243,15 @@ def test_what_it_lacks_is_refused_by_name():
     for what, action in mistakes.items():
         with pytest.raises(ValueError, match=what):
             action()
+
+
+def test_a_packed_sequence_moves_but_for_its_batch_sizes():
+    packed = nn.utils.rnn.pack_sequence([torch.ones(2), torch.ones(3)], enforce_sorted=False)
+    (moved,), keywords = move(((packed,), {"x": [torch.ones(1), 7]}), torch.device("meta"))
+    assert isinstance(moved, nn.utils.rnn.PackedSequence)
+    assert [part.device.type for part in moved] == ["meta", "cpu", "meta", "meta"]
+    assert moved.batch_sizes.tolist() == [2, 2, 1]
+    assert (keywords["x"][0].is_meta, keywords["x"][1]) == (True, 7)
 
 
 @on_ranks(2)

@@ -28,14 +28,6 @@ Backend& as_ringlet(c10d::Backend& backend) {
   return *ours;
 }
 
-std::unique_ptr<TensorReducer> make_reducer(c10d::Backend& backend, const std::string& model,
-                                            const std::vector<std::string>& names,
-                                            const Tensors& likes, c10::Device device,
-                                            size_t bucket_bytes) {
-  return std::make_unique<TensorReducer>(as_ringlet(backend), names, likes, device,
-                                         ReducerOptions{model, bucket_bytes});
-}
-
 // What PyTorch's own backends offer Python beyond c10d::Backend.
 void define_classes(pybind11::module_& module) {
   pybind11::class_<GroupOptions, c10d::Backend::Options, c10::intrusive_ptr<GroupOptions>>(
@@ -104,11 +96,5 @@ PYBIND11_MODULE(ringlet_backend, module) {
         backend::as_ringlet(any).abort_because(reason);
       },
       without_gil);
-  module.def("make_reducer", &backend::make_reducer, without_gil);
-  pybind11::class_<backend::TensorReducer>(module, "Reducer", pybind11::module_local())
-      .def_readonly("slots", &backend::TensorReducer::slots)
-      .def("mark", &backend::TensorReducer::mark, without_gil)
-      .def("reopen", &backend::TensorReducer::reopen, without_gil)
-      .def("finish", &backend::TensorReducer::finish, without_gil)
-      .def("reset", &backend::TensorReducer::reset, without_gil);
+  backend::bind_reducer(module, &backend::as_ringlet);
 }

@@ -2,6 +2,17 @@
 #pragma once
 
 #include <ATen/ops/from_blob.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/graph_task.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include <algorithm>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "backend.hpp"
 #include "ringlet/ddp.hpp"
@@ -54,11 +65,16 @@ class TensorReducer {
     const std::lock_guard lock(mutex_);
     return reducer_->reopen(index);
   }
-  std::vector<bool> finish() {
+  // Gives whether any rank had each gradient, and the bitwise OR of the ranks' notes.
+  std::pair<std::vector<bool>, std::vector<uint8_t>> finish(std::vector<uint8_t> notes) {
     const std::lock_guard lock(mutex_);
-    std::vector<bool> present = reducer_->finish();
+    std::vector<bool> present = reducer_->finish(notes);
     producers_.clear();
-    return present;
+    return {std::move(present), std::move(notes)};
+  }
+  bool has_started() {
+    const std::lock_guard lock(mutex_);
+    return reducer_->has_started();
   }
   void reset() {
     const std::lock_guard lock(mutex_);
@@ -92,5 +108,75 @@ class TensorReducer {
   std::vector<c10::Stream> producers_;
   std::optional<Reducer> reducer_;
 };
+
+// Lets a rank that has failed watch its group, and still abort it once the program has closed it.
+class GroupWatch {
+ public:
+  explicit GroupWatch(Backend& backend)
+      : backend_(c10::intrusive_ptr<Backend>::reclaim_copy(&backend)),
+        communicator_(backend.group()->communicator()),
+        calls_(backend.getSequenceNumberForGroup()) {}
+
+  bool has_moved_on() const { return backend_->getSequenceNumberForGroup() != calls_; }
+  bool is_closed() const { return !backend_->group()->communicator(); }
+  bool is_awaited() const { return ringlet_comm_is_awaited(communicator_.get()) == 1; }
+  void abort(const std::string& reason) const {
+    if (communicator_) check(ringlet_comm_abort(communicator_.get(), reason.c_str()));
+  }
+
+ private:
+  const c10::intrusive_ptr<Backend> backend_;
+  const Communicator communicator_;
+  const uint64_t calls_;
+};
+
+// Whether anything runs once a parameter's gradient is accumulated, apart from the tensor's own
+// hooks. Python cannot list a node's hooks.
+inline bool has_accumulator_hooks(const Tensors& parameters) {
+  return std::ranges::any_of(parameters, [](const at::Tensor& parameter) {
+    const auto accumulator = torch::autograd::impl::try_get_grad_accumulator(parameter);
+    return accumulator && !accumulator->post_hooks().empty();
+  });
+}
+
+// The sequence numbers of the running backward pass's nodes, which tell when each was recorded.
+inline std::vector<uint64_t> numbers_of_nodes_in_pass() {
+  std::vector<uint64_t> numbers;
+  if (const auto* nodes = torch::autograd::get_current_graph_task_nodes_in_graph()) {
+    for (const auto* node : *nodes) numbers.push_back(node->sequence_nr());
+  }
+  return numbers;
+}
+
+// `as_ringlet` casts a c10d backend, or throws.
+inline void bind_reducer(pybind11::module_& module, Backend& (*as_ringlet)(c10d::Backend&)) {
+  const pybind11::call_guard<pybind11::gil_scoped_release> without_gil;
+  module.def("numbers_of_nodes_in_pass", &numbers_of_nodes_in_pass);
+  module.def("has_accumulator_hooks", &has_accumulator_hooks);
+  module.def(
+      "make_reducer",
+      [as_ringlet](c10d::Backend& backend, const std::string& model,
+                   const std::vector<std::string>& names, const Tensors& likes, c10::Device device,
+                   size_t bucket_bytes) {
+        return std::make_unique<TensorReducer>(as_ringlet(backend), names, likes, device,
+                                               ReducerOptions{model, bucket_bytes});
+      },
+      without_gil);
+  pybind11::class_<TensorReducer>(module, "Reducer", pybind11::module_local())
+      .def_readonly("slots", &TensorReducer::slots)
+      .def("mark", &TensorReducer::mark, without_gil)
+      .def("reopen", &TensorReducer::reopen, without_gil)
+      .def("finish", &TensorReducer::finish, without_gil)
+      .def("has_started", &TensorReducer::has_started, without_gil)
+      .def("reset", &TensorReducer::reset, without_gil);
+  pybind11::class_<GroupWatch>(module, "GroupWatch", pybind11::module_local())
+      .def(pybind11::init([as_ringlet](c10d::Backend& backend) {
+        return std::make_unique<GroupWatch>(as_ringlet(backend));
+      }))
+      .def("has_moved_on", &GroupWatch::has_moved_on)
+      .def("is_closed", &GroupWatch::is_closed)
+      .def("is_awaited", &GroupWatch::is_awaited)
+      .def("abort", &GroupWatch::abort, without_gil);
+}
 
 }  // namespace ringlet::pytorch

@@ -1,23 +1,36 @@
-"""A thin stand-in for ``torch.nn.parallel.DistributedDataParallel``. docs/ddp.md compares them."""
+"""A subclass of ``torch.nn.parallel.DistributedDataParallel``. docs/ddp.md compares them.
 
-import contextlib
-import dataclasses
+It is a subclass so that other libraries recognise it. PyTorch's constructor never runs, and
+Ringlet's reducer does the work.
+"""
+
+import copy
 import functools
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+from torch.distributed.algorithms.join import Joinable
+from torch.nn.parallel.distributed import DistributedDataParallel as PyTorchDDP
 from torch.utils import _pytree
 from torch.utils.checkpoint import _StopRecomputationError
 
-from ringlet.torch._gradients import Gradients, unsupported
+from ringlet.torch._comm_hooks import FIRST_BUCKET_BYTES
 from ringlet.torch._groups import Carrier, carrier_for
+from ringlet.torch._join import ShadowHook
+from ringlet.torch._model import check_model, describe, replicated, unsupported
+from ringlet.torch._outputs import tensors_in
+from ringlet.torch._passes import Passes
+from ringlet.torch._rounds import Options, Rounds
+
+DEFAULT_BUCKET_MB = 25
 
 
-class DistributedDataParallel(nn.Module):  # type: ignore[misc]
+class DistributedDataParallel(PyTorchDDP):  # type: ignore[misc]
     """Averages ``module``'s gradients over the ranks. A forward pass never communicates.
 
     ``name`` is the model's in errors. With ``wire_dtype=torch.bfloat16``, float32 gradients travel
@@ -30,7 +43,7 @@ class DistributedDataParallel(nn.Module):  # type: ignore[misc]
         device_ids: Sequence[int | str | torch.device] | None = None,
         output_device: object = None,
         dim: int = 0,
-        broadcast_buffers: bool | None = True,
+        broadcast_buffers: bool | None = None,
         init_sync: bool = True,
         process_group: Any = None,
         bucket_cap_mb: float | None = None,
@@ -39,148 +52,208 @@ class DistributedDataParallel(nn.Module):  # type: ignore[misc]
         gradient_as_bucket_view: bool = True,
         static_graph: bool = False,
         *,
+        device_mesh: Any = None,
+        batched_grad_copy: bool = False,
+        forward_sync_buffers: bool | None = None,
         name: str | None = None,
         wire_dtype: torch.dtype | None = None,
         **others: object,
     ) -> None:
-        super().__init__()
-        for keyword, value in others.items():
-            if value is not None and value is not False:
-                raise unsupported(f"the argument {keyword}")
-        if wire_dtype not in (None, torch.float32, torch.bfloat16, torch.float16):
-            raise ValueError(f"wire_dtype is {wire_dtype}, but must be torch.bfloat16 or float16")
-        if bucket_cap_mb is not None and not 0 <= bucket_cap_mb < 2**40:
-            raise ValueError(f"bucket_cap_mb is {bucket_cap_mb}, but must be 0 or more")
-        parameters = _shared(module, module.named_parameters())
-        trained = {key: value for key, value in parameters.items() if value.requires_grad}
-        self.device = _check_model(module, trained, device_ids)
-
+        nn.Module.__init__(self)
+        Joinable.__init__(self)
+        _check_arguments(wire_dtype, bucket_cap_mb, others)
+        self.device = check_model(module, device_ids)
         self.module = module
+        self.process_group = _choose_group(process_group, device_mesh)
+        self.device_type = self.device.type
         self.device_ids = [self.device.index] if device_ids else None
-        self.process_group = process_group or dist.distributed_c10d._get_default_group()
-        self.broadcast_buffers = broadcast_buffers is not False
+        self.output_device = self.device.index if device_ids else None
+        self.dim = dim
+        self.parameters_to_ignore = set(getattr(module, "_ddp_params_and_buffers_to_ignore", ()))
+        wanted = broadcast_buffers if forward_sync_buffers is None else forward_sync_buffers
+        self.forward_sync_buffers = wanted is None or bool(wanted)
         self.find_unused_parameters = find_unused_parameters
-        self.require_backward_grad_sync = True
-        self._frozen = {key: value for key, value in parameters.items() if key not in trained}
-        self._carrier = carrier = carrier_for(self.process_group, self.device)
-        carrier.models += 1
-        self._name = name or f"model {carrier.models} ({type(module).__name__})"
-        share_buffers = functools.partial(_share_buffers, carrier, module, self.broadcast_buffers)
-        bucket_bytes = int((25 if bucket_cap_mb is None else bucket_cap_mb) * 2**20)
-        self._gradients = Gradients(
-            carrier.backend, self._name, trained, bucket_bytes, wire_dtype, share_buffers
-        )
-        if init_sync:
-            carrier.broadcast(list(parameters.values()))
-            share_buffers()
+        self.gradient_as_bucket_view = gradient_as_bucket_view
+        self.static_graph = static_graph
+        self.require_backward_grad_sync = self.require_forward_param_sync = True
+        self.logger = None
+        bucket_bytes = int((DEFAULT_BUCKET_MB if bucket_cap_mb is None else bucket_cap_mb) * 2**20)
+        # torch.compile cuts the graph at this size, and refuses one below its first bucket's.
+        self.bucket_bytes_cap = max(bucket_bytes, FIRST_BUCKET_BYTES)
 
+        carrier = carrier_for(self.process_group, self.device)
+        carrier.models += 1
+        name = name or f"model {carrier.models} ({type(module).__name__})"
+        self._options = Options(name, bucket_bytes, wire_dtype, bool(gradient_as_bucket_view))
+        self._carrier: Carrier | None = carrier
+        self._passes: Passes | None = None
+        self.reducer.rounds()
+        if init_sync:
+            tensors = replicated(module, module.named_parameters())
+            if self.forward_sync_buffers or forward_sync_buffers is not None:
+                tensors |= replicated(module, module.named_buffers())
+            described = {key: describe(each) for key, each in tensors.items()}
+            carrier.require_same(described, "all ranks must wrap the same model")
+            carrier.broadcast(list(tensors.values()), 0)
+
+    @property
+    def broadcast_buffers(self) -> bool:
+        return self.forward_sync_buffers
+
+    @broadcast_buffers.setter
+    def broadcast_buffers(self, wanted: bool) -> None:
+        self.forward_sync_buffers = wanted
+
+    @property
+    def reducer(self) -> Passes:
+        if self._passes is None:
+            self._passes = Passes(self)
+        return self._passes
+
+    def _connector(self) -> Callable[[dict[str, torch.Tensor], Any], Rounds]:
+        return functools.partial(_connect, self.process_group, self._options)
+
+    def _followers(self) -> dict[str, torch.Tensor]:
+        """The buffers that follow rank 0's."""
+        module = self.module
+        return replicated(module, module.named_buffers()) if self.forward_sync_buffers else {}
+
+    # torch.compile skips this frame, and compiles the module's with a cut after each bucket.
+    @torch._disable_dynamo(recursive=False)  # type: ignore[untyped-decorator]
     def forward(self, *inputs: Any, **keywords: Any) -> Any:
-        if self.device_ids:
-            movable = (torch.Tensor, nn.utils.rnn.PackedSequence)
-            inputs, keywords = _pytree.tree_map(
-                lambda value: value.to(self.device) if isinstance(value, movable) else value,
-                (inputs, keywords),
-                is_leaf=lambda value: isinstance(value, movable),
-            )
+        outer = PyTorchDDP._active_ddp_module
         try:
+            inputs, keywords, first_node = self._before_forward(inputs, keywords)
+            PyTorchDDP._active_ddp_module = self
             outputs = self.module(*inputs, **keywords)
-            if torch.is_grad_enabled():
-                self._watch(outputs)
+            self._after_forward(outputs, first_node)
         except _StopRecomputationError:  # how a checkpoint around this model ends
             raise
         except Exception as error:
             self._explain(error)
             raise
+        finally:
+            PyTorchDDP._active_ddp_module = outer
         return outputs
 
     @torch._disable_dynamo  # type: ignore[untyped-decorator]
-    def _watch(self, outputs: object) -> None:
-        for key, parameter in self._frozen.items():
-            if parameter.requires_grad:
-                raise RuntimeError(f"{key} was frozen when the model was wrapped; wrap it again")
-        tensors = list(_tensors_in(outputs))
-        self._gradients.watch(tensors, self.require_backward_grad_sync, self.find_unused_parameters)
+    def _before_forward(self, inputs: Any, keywords: Any) -> tuple[Any, Any, int]:
+        if self._passes is not None:
+            self._passes.before_forward()
+        if self._carrier and self._carrier.failure and torch.is_grad_enabled():
+            self._carrier.failure.retrying = True
+        if self.device_ids:
+            inputs, keywords = move((inputs, keywords), self.device)
+        return inputs, keywords, torch.autograd._get_sequence_nr()
 
+    @torch._disable_dynamo  # type: ignore[untyped-decorator]
+    def _after_forward(self, outputs: object, first_node: int) -> None:
+        if torch.is_grad_enabled():
+            passes = self.reducer
+            passes.hooked_modules = passes.inventory.inspect(self.module)
+            nodes = range(first_node, torch.autograd._get_sequence_nr())
+            passes.watch(tensors_in(outputs), nodes, self.require_backward_grad_sync)
+            if self._carrier:
+                self._carrier.recover()
+
+    @torch._disable_dynamo  # type: ignore[untyped-decorator]
     def _explain(self, error: Exception) -> None:
-        """Says where it happened, and tells the ranks that would wait for this one's gradients."""
+        """Says where it happened, to the program and to the ranks that may wait for this one."""
         names = {id(module): key for key, module in self.module.named_modules()}
         owners = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
         inner = next((each for each in reversed(owners) if names.get(id(each))), None)
-        where = f"rank {dist.get_rank()}, whose device is {self.device}, failed in "
+        rank = dist.get_rank() if dist.is_initialized() else 0
+        where = f"rank {rank}, whose device is {self.device}, failed in "
         if inner is not None:
             where += f"the submodule {names[id(inner)]} ({type(inner).__name__}) of "
-        where += self._name
-        reason = f"{where}: {type(error).__name__}: {error}"
+        where += self._options.name
+        if self._carrier and torch.is_grad_enabled():
+            self._carrier.fail(f"{where}: {type(error).__name__}: {error}")
         if error.args and isinstance(error.args[0], str):
             error.args = (f"{where}: {error.args[0]}", *error.args[1:])
-        # Programs catch a lack of memory, and try again with less.
-        awaited = torch.is_grad_enabled() and self.process_group.size() > 1
-        if awaited and not isinstance(error, torch.OutOfMemoryError):
-            self._carrier.abort(reason)
 
-    @contextlib.contextmanager
-    def no_sync(self) -> Iterator[None]:
-        """Gradients of forward passes made inside accumulate, until a later pass averages them."""
-        before, self.require_backward_grad_sync = self.require_backward_grad_sync, False
-        try:
-            yield
-        finally:
-            self.require_backward_grad_sync = before
+    def join_hook(self, **keywords: Any) -> ShadowHook:
+        return ShadowHook(self, keywords.get("divide_by_initial_world_size", True))
 
-    def join(self, *arguments: object, **keywords: object) -> None:
-        raise unsupported("join, for uneven inputs")
+    def register_comm_hook(self, state: object, hook: Callable[[Any, Any], Any]) -> None:
+        """Collective. ``hook(state, bucket)`` gives a future of the bucket's averaged buffer."""
+        if not callable(hook):
+            raise TypeError(f"the communication hook is {hook!r}, but must be callable")
+        if self.reducer.rounds().has_hook:
+            raise RuntimeError("this model has a communication hook already")
+        self.reducer.rounds(functools.partial(hook, state))
 
-    join_hook = join
+    def _register_builtin_comm_hook(self, comm_hook_type: Any) -> None:
+        hook = getattr(default_hooks, f"{comm_hook_type.name.lower()}_hook")
+        self.register_comm_hook(self.process_group, hook)
 
-    def register_comm_hook(self, state: object, hook: object) -> None:
-        raise unsupported("communication hooks (but see wire_dtype)")
+    def _register_buffer_comm_hook(self, *arguments: object, **keywords: object) -> None:
+        raise unsupported("communication hooks for buffers")
 
-    def __getstate__(self) -> object:
-        raise unsupported("copying and pickling (but its .module and state_dict() have them)")
+    def _register_fused_optim(self, *arguments: object, **keywords: object) -> None:
+        raise unsupported("optimizers that run in the backward pass")
 
+    def _set_static_graph(self) -> None:
+        self.static_graph = True
 
-def _shared(module: nn.Module, named: Iterator[tuple[str, torch.Tensor]]) -> dict[str, Any]:
-    ignored = getattr(module, "_ddp_params_and_buffers_to_ignore", ())
-    return {key: tensor for key, tensor in named if key not in ignored}
+    def _get_ddp_logging_data(self) -> dict[str, object]:
+        return {}
 
+    # A copy makes no call until its first backward pass, so that one rank alone may keep one.
 
-def _share_buffers(carrier: Carrier, module: nn.Module, wanted: bool) -> None:
-    if wanted:
-        carrier.broadcast(list(_shared(module, module.named_buffers()).values()))
+    def __getstate__(self) -> dict[str, Any]:
+        if self.process_group is not dist.group.WORLD:
+            raise RuntimeError("only a model on the default process group can be pickled")
+        return self._copied_state()
 
+    def _copied_state(self) -> dict[str, Any]:
+        emptied = dict.fromkeys(["process_group", "_carrier", "_passes"])
+        state: dict[str, Any] = nn.Module.__getstate__(self)
+        return state | emptied
 
-def _check_model(
-    module: nn.Module, trained: dict[str, torch.Tensor], device_ids: Sequence[Any] | None
-) -> torch.device:
-    """Gives its device."""
-    if not trained:
-        raise ValueError("the model has no parameter that requires a gradient")
-    for key, part in module.named_modules():
-        if isinstance(part, nn.Embedding | nn.EmbeddingBag) and part.sparse:
-            raise unsupported(f"sparse gradients, which {key or 'the model'} has")
-    first, device = next((key, tensor.device) for key, tensor in trained.items())
-    for key, parameter in trained.items():
-        if nn.parameter.is_lazy(parameter):
-            raise ValueError(f"{key} has no shape yet; run a forward pass before wrapping")
-        if parameter.device != device:
-            raise unsupported(
-                f"several devices: {first} is on {device}, {key} on {parameter.device}"
-            )
-    if device.type not in ("cpu", "cuda"):
-        raise ValueError(f"the model is on {device}, but must be on the CPU or a CUDA device")
-    for named in device_ids or ():
-        wanted = torch.device("cuda", named) if isinstance(named, int) else torch.device(named)
-        if wanted.type != device.type or wanted.index not in (None, device.index):
-            raise ValueError(f"device_ids names {wanted}, but the model is on {device}")
-    return device
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        nn.Module.__setstate__(self, state)
+        self.process_group = dist.group.WORLD
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "DistributedDataParallel":
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self._copied_state(), memo))
+        twin.process_group, twin._carrier = self.process_group, self._carrier
+        twin._options.name = f"a copy of {self._options.name}"
+        return twin
 
 
-def _tensors_in(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _tensors_in(item)
-    elif dataclasses.is_dataclass(value):
-        for field in dataclasses.fields(value):
-            yield from _tensors_in(getattr(value, field.name, None))
+def move(inputs: Any, device: torch.device) -> Any:
+    """A PackedSequence moves as a whole, because its batch sizes must stay on the CPU."""
+    movable = (torch.Tensor, nn.utils.rnn.PackedSequence)
+    return _pytree.tree_map(
+        lambda value: value.to(device) if isinstance(value, movable) else value,
+        inputs,
+        is_leaf=lambda value: isinstance(value, movable),
+    )
+
+
+def _connect(group: Any, options: Options, parameters: dict[str, Any], hook: Any) -> Rounds:
+    device = next(iter(parameters.values())).device
+    carrier = carrier_for(group or dist.distributed_c10d._get_default_group(), device)
+    return Rounds(carrier, parameters, options, hook)
+
+
+def _check_arguments(wire_dtype: object, bucket_cap_mb: Any, others: dict[str, object]) -> None:
+    for keyword, value in others.items():
+        if value is not None and (keyword, value) != ("skip_all_reduce_unused_params", False):
+            raise unsupported(f"the argument {keyword}")
+    if wire_dtype not in (None, torch.float32, torch.bfloat16, torch.float16):
+        raise ValueError(f"wire_dtype is {wire_dtype}, but must be torch.bfloat16 or float16")
+    if bucket_cap_mb is not None and not 0 <= bucket_cap_mb < 2**40:
+        raise ValueError(f"bucket_cap_mb is {bucket_cap_mb}, but must be 0 or more")
+
+
+def _choose_group(process_group: Any, device_mesh: Any) -> Any:
+    if not device_mesh:
+        return process_group or dist.distributed_c10d._get_default_group()
+    if process_group is not None:
+        raise ValueError("give either process_group or device_mesh, not both")
+    if getattr(device_mesh, "ndim", None) != 1:
+        raise unsupported("the argument device_mesh, unless that has one dimension")
+    return device_mesh.get_group()

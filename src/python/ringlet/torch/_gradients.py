@@ -1,169 +1,152 @@
-"""Tells the reducer of each gradient as autograd makes it, and ends the pass when autograd does."""
+"""Moves gradients between their parameters and their slots in a reducer's buckets."""
 
-import weakref
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from ringlet._extension import load
-
-
-def unsupported(what: str) -> NotImplementedError:
-    return NotImplementedError(
-        f"Ringlet's DistributedDataParallel lacks {what}; use PyTorch's own "
-        'torch.nn.parallel.DistributedDataParallel over the "ringlet" backend'
-    )
+from ringlet.torch._model import unsupported
 
 
 class Gradients:
-    """Unless its slot has another type, a parameter's ``grad`` is the slot."""
+    """A gradient is *given* once it is in its slot, and the reducer's until the round finishes.
+
+    With `as_views`, a parameter's ``grad`` is its slot, if they have the same type and layout.
+    """
 
     def __init__(
         self,
-        backend: Any,
-        model: str,
+        reducer: Any,
         named: dict[str, torch.Tensor],
-        bucket_bytes: int,
-        wire_dtype: torch.dtype | None,
-        after_pass: Callable[[], None],
+        likes: list[torch.Tensor],
+        as_views: bool,
     ) -> None:
-        self._names, self._parameters = list(named)[::-1], list(named.values())[::-1]
-        likes = [
-            torch.empty_like(
-                p, device="meta", dtype=wire_dtype if p.dtype == torch.float32 else None
-            )
-            for p in self._parameters
-        ]
-        device = self._parameters[0].device
-        self._reducer = load().make_reducer(
-            backend, model, self._names, likes, device, bucket_bytes
-        )
+        self.reducer = reducer
+        self.names, self.parameters = list(named), list(named.values())
         self._slots = [
             flat.as_strided(like.shape, like.stride()).detach()
-            for flat, like in zip(self._reducer.slots, likes, strict=True)
+            for flat, like in zip(reducer.slots, likes, strict=True)
         ]
-        self._after_pass = after_pass
-        self._expects_pass = self._sees_outputs = False
-        self._in_pass = False
-        self._marked: set[int] = set()
-        self._reached: set[int] | None = None  # the parameters' ids, if the graph was searched
+        self._addresses = [slot.data_ptr() for slot in self._slots]
+        self._view_strides = [
+            slot.stride() if as_views and slot.dtype == parameter.dtype else None
+            for slot, parameter in zip(self._slots, self.parameters, strict=True)
+        ]
+        # By index: the parameter's grad when it was given, and the version that it had.
+        self.given: dict[int, tuple[torch.Tensor | None, int]] = {}
+        # By index: the parameter's version before autograd last added to its grad in this round.
+        self.accumulated: dict[int, int] = {}
+        # Why this round's averages would be wrong. The round goes on, so that all ranks learn it.
+        self.refusal: Exception | None = None
 
-        # The parameters must not keep this object, and its hooks go with it.
-        for index, parameter in enumerate(self._parameters):
-            before = parameter.register_hook(self._hook(Gradients._before, index))
-            after = parameter.register_post_accumulate_grad_hook(
-                self._hook(Gradients._after, index)
-            )
-            for handle in (before, after):
-                weakref.finalize(self, handle.remove)
-
-    def _hook(self, method: Any, *arguments: int) -> Callable[[torch.Tensor], None]:
-        owner = weakref.ref(self)
-
-        def hook(_: torch.Tensor) -> None:
-            if (gradients := owner()) is not None:
-                method(gradients, *arguments)
-
-        torch.utils.hooks.unserializable_hook(hook)
-        return hook
-
-    def watch(self, outputs: list[torch.Tensor], synchronises: bool, search: bool) -> None:
-        """After each forward pass that autograd has recorded."""
-        if self._in_pass and torch._C._current_graph_task_id() == -1:  # it ended in an exception
-            self._end_pass()
-            self._reducer.reset()
-        if synchronises and search:
-            self._reached = (self._reached or set()) | _leaves_of(outputs)
-        # An output's hook runs in the outermost pass; a parameter's may run in a checkpoint's own.
-        recorded = [output for output in outputs if output.grad_fn is not None]
-        for output in recorded if synchronises else ():
-            output.register_hook(self._hook(Gradients._begin))
-        self._expects_pass, self._sees_outputs = synchronises, bool(recorded)
-
-    def _begin(self) -> None:
-        if self._in_pass:
-            return
-        self._in_pass = True
-        torch.autograd.Variable._execution_engine.queue_callback(self._finish)
-        if self._reached and not any(id(each) in self._reached for each in self._parameters):
-            self._give_unreached()
-
-    def _give_unreached(self) -> None:
-        reached, self._reached = self._reached, None
-        for index, parameter in enumerate(self._parameters):
-            if reached and id(parameter) not in reached and index not in self._marked:
-                self._give(index)
-
-    def _before(self, index: int) -> None:
-        """A parameter that checkpoints share gets its gradient in several parts."""
-        if index in self._marked:
-            self._marked.remove(index)
-            if self._reducer.reopen(index):
-                self._take(index)
-
-    def _after(self, index: int) -> None:
-        if not self._in_pass and not self._expects_pass:
-            return
-        self._begin()
-        if index not in self._marked:
-            self._give(index)
-        # Only now is it sure that the pass is not one of torch.autograd.grad.
-        if self._reached:
-            self._give_unreached()
-
-    def _give(self, index: int) -> None:
-        parameter, slot = self._parameters[index], self._slots[index]
+    def give(self, index: int) -> None:
+        parameter, slot = self.parameters[index], self._slots[index]
         gradient = parameter.grad
+        if refusal := self._check(index, parameter, gradient):
+            self.refusal, gradient = self.refusal or refusal, None
         if gradient is None:
             slot.zero_()
-        elif gradient.is_sparse:
-            raise unsupported(f"sparse gradients, which {self._names[index]} has")
-        elif gradient.device != slot.device:
-            raise RuntimeError(f"{self._names[index]} has moved from {slot.device} since wrapping")
-        elif not gradient.is_set_to(slot):
-            slot.copy_(gradient.detach())
-            if slot.dtype == parameter.dtype:
-                self._take(index)  # frees autograd's tensor for the next layer
-        self._marked.add(index)
-        self._reducer.mark(index, gradient is not None)
+        elif gradient.data_ptr() != self._addresses[index]:
+            slot.copy_(gradient)
+            if parameter.stride() == self._view_strides[index]:
+                # This frees autograd's tensor, whose memory the next layer then finds in the cache.
+                parameter.grad = gradient = slot.detach()
+        self.given[index] = gradient, 0 if gradient is None else gradient._version
+        self.reducer.mark(index, gradient is not None)
+
+    def _check(self, index: int, parameter: Any, gradient: Any) -> Exception | None:
+        name, version = self.names[index], self.accumulated.get(index)
+        if version is not None and (gradient is None or parameter._version != version):
+            return RuntimeError(
+                f"a hook changed {name}, or removed its gradient, before that was averaged; step "
+                "the optimizer after the backward pass"
+            )
+        if gradient is None:
+            return None
+        if gradient.requires_grad:
+            return RuntimeError(
+                f"the gradient of {name} was made with create_graph=True, but an average has no "
+                "graph; use torch.autograd.grad for a gradient penalty"
+            )
+        return unsupported(f"sparse gradients, which {name} has") if gradient.is_sparse else None
+
+    def reopen(self, index: int) -> None:
+        """Takes a given gradient back, so that autograd can add to it."""
+        self._check_untouched(index)
+        del self.given[index]
+        if self.reducer.reopen(index):
+            self._take(index)
+
+    def _check_untouched(self, index: int) -> None:
+        gradient, version = self.given[index]
+        replaced = self.parameters[index].grad is not gradient
+        if self.refusal is None and (
+            replaced or (gradient is not None and gradient._version != version)
+        ):
+            self.refusal = RuntimeError(
+                f"a hook changed the gradient of {self.names[index]} while it was being averaged; "
+                "change gradients in register_post_accumulate_grad_hook, or after the backward pass"
+            )
+
+    def give_the_rest(self) -> None:
+        for index in range(len(self.parameters)):
+            if index in self.given:
+                self._check_untouched(index)
+            else:
+                self.give(index)
+
+    def finish(self, notes: list[int]) -> tuple[list[bool], list[int]]:
+        """Collective. Gives whether any rank had each gradient, and the OR of the ranks' notes."""
+        try:
+            present, notes = self.reducer.finish(notes)
+        finally:
+            self._forget()
+        return present, notes
+
+    def _forget(self) -> None:
+        self.given.clear()
+        self.accumulated.clear()
+        self.refusal = None
+
+    def reset(self) -> None:
+        self._forget()
+        self.reducer.reset()
+
+    def take_averages(self, present: list[bool], factor: float = 1) -> None:
+        for index, parameter in enumerate(self.parameters):
+            if present[index]:
+                self._take(index)
+                if factor != 1:
+                    parameter.grad.mul_(factor)
 
     def _take(self, index: int) -> None:
-        parameter, slot = self._parameters[index], self._slots[index]
-        if parameter.grad is None or slot.dtype == parameter.dtype:
-            parameter.grad = slot.to(parameter.dtype).detach()
+        parameter, slot = self.parameters[index], self._slots[index]
+        gradient = parameter.grad
+        if gradient is not None and not gradient.is_sparse and not gradient.requires_grad:
+            if gradient.data_ptr() != self._addresses[index]:
+                gradient.copy_(slot)
+        elif parameter.stride() == self._view_strides[index]:
+            parameter.grad = slot.detach()
         else:
-            parameter.grad.detach().copy_(slot)
+            parameter.grad = torch.empty_like(parameter).copy_(slot)
 
-    def _end_pass(self) -> None:
-        self._in_pass = False
-        self._marked.clear()
+    def set_aside(self) -> list[torch.Tensor | None]:
+        """Leaves every grad None, so that this rank contributes zeros. No bucket has started."""
+        kept = [parameter.grad for parameter in self.parameters]
+        for index, gradient in enumerate(kept):
+            dense = gradient is not None and not gradient.is_sparse
+            if dense and gradient.data_ptr() == self._addresses[index]:
+                kept[index] = gradient.clone()
+        self.reset()
+        self.clear()
+        return kept
 
-    def _finish(self) -> None:
-        # As in torch.autograd.grad, or with all parameters frozen for the moment.
-        if not self._marked:
-            return self._end_pass()
-        for index in set(range(len(self._slots))) - self._marked:
-            self._give(index)
-        self._end_pass()
-        # Then a pass through the bare module is the rank's own affair.
-        self._expects_pass &= not self._sees_outputs
-        for index, present in enumerate(self._reducer.finish()):
-            parameter = self._parameters[index]
-            if present and (parameter.grad is None or parameter.dtype != self._slots[index].dtype):
-                self._take(index)
-        self._after_pass()
+    def put_back(self, kept: list[torch.Tensor | None]) -> None:
+        """Adds what was set aside to what the parameters have now."""
+        for parameter, gradient in zip(self.parameters, kept, strict=True):
+            if gradient is not None:
+                now = parameter.grad
+                parameter.grad = gradient if now is None else gradient.add_(now)
 
-
-def _leaves_of(outputs: list[torch.Tensor]) -> set[int]:
-    leaves = {id(output) for output in outputs}
-    pending = [output.grad_fn for output in outputs if output.grad_fn is not None]
-    seen = set(pending)
-    while pending:
-        node = pending.pop()
-        if hasattr(node, "variable"):
-            leaves.add(id(node.variable))
-        following = {each for each, _ in node.next_functions if each is not None} - seen
-        seen |= following
-        pending += following
-    return leaves
+    def clear(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None

@@ -1,6 +1,8 @@
 """The Ringlet group that carries a wrapped model, whatever backend the program has set up."""
 
-import dataclasses
+import json
+import threading
+import time
 import weakref
 from typing import Any
 
@@ -11,22 +13,90 @@ from ringlet._extension import load
 from ringlet._names import NAME
 from ringlet._registration import create_backend
 
+# How long a rank that has met an exception may keep its peers waiting before it tries again.
+RECOVERY_SECONDS = 4
 
-@dataclasses.dataclass
+
+class Failure(threading.Thread):
+    """An exception from which the program may yet recover.
+
+    It aborts the group with the reason only if the peers would otherwise wait in vain: they have
+    waited a while, or this rank leaves. It is no daemon, so that it can speak as the program ends.
+    """
+
+    def __init__(self, backend: Any, reason: str) -> None:
+        super().__init__(name="ringlet-ddp-failure", daemon=False)
+        self.reason = reason
+        self.retrying = False
+        self.recovered = threading.Event()
+        self._group = load().GroupWatch(backend)
+
+    def run(self) -> None:
+        group, self._group = self._group, None
+        deadline = time.monotonic() + RECOVERY_SECONDS
+        while not self.recovered.wait(0.05) and not group.has_moved_on():
+            overdue = time.monotonic() > deadline and not self.retrying and group.is_awaited()
+            if overdue or group.is_closed() or not threading.main_thread().is_alive():
+                group.abort(self.reason)
+                return
+
+
 class Carrier:
     """All models of a process group share it, so that ranks in different models get an error."""
 
-    backend: Any
-    models: int = 0
-
-    def broadcast(self, tensors: list[torch.Tensor]) -> None:
-        """From rank 0. It writes past autograd, which may hold them for a later backward pass."""
-        if not tensors:
-            return
-        group = dist.ProcessGroup(self.backend.rank(), self.backend.size())
+    def __init__(self, backend: Any) -> None:
+        self.backend = backend
+        self.rank: int = backend.rank()
+        self.size: int = backend.size()
+        self.models = 0
+        self.failure: Failure | None = None
+        self._group = dist.ProcessGroup(self.rank, self.size)
         for device in ("cpu", "cuda"):
-            group._register_backend(torch.device(device), group.BackendType.CUSTOM, self.backend)
-        dist._broadcast_coalesced(group, [tensor.data for tensor in tensors], 8 << 20, 0)
+            custom = self._group.BackendType.CUSTOM
+            self._group._register_backend(torch.device(device), custom, backend)
+
+    def broadcast(self, tensors: list[torch.Tensor], root: int) -> None:
+        """It leaves version counters alone, as autograd may hold the tensors for a later pass."""
+        if tensors:
+            dist._broadcast_coalesced(self._group, [each.data for each in tensors], 8 << 20, root)
+
+    def gather(self, value: object) -> list[Any]:
+        """Gives every rank's value, which must suit JSON."""
+        text = json.dumps(value).encode()
+        longest = torch.tensor([len(text)], device="cpu")
+        self._group.allreduce([longest], dist.ReduceOp.MAX).wait()
+        own = torch.frombuffer(bytearray(text.ljust(int(longest))), dtype=torch.uint8)
+        everyones = bytearray(self.size * len(own))
+        self._group._allgather_base(torch.frombuffer(everyones, dtype=torch.uint8), own).wait()
+        starts = range(0, len(everyones), len(own))
+        return [json.loads(everyones[start : start + len(own)]) for start in starts]
+
+    def require_same(self, described: dict[str, str], advice: str) -> None:
+        """Raises on every rank, with the name of the first thing that differs between them."""
+        first, *others = self.gather(described)
+        for rank, other in enumerate(others, 1):
+            for key in first | other:
+                if first.get(key) != other.get(key):
+                    raise RuntimeError(
+                        f"{key} is {first.get(key, 'missing')} on rank 0, but "
+                        f"{other.get(key, 'missing')} on rank {rank}; {advice}"
+                    )
+            for key, other_key in zip(first, other, strict=True):
+                if key != other_key:
+                    raise RuntimeError(f"rank 0 has {key} where rank {rank} has {other_key}")
+
+    def fail(self, reason: str) -> None:
+        """This rank may not come to the backward pass that its peers expect."""
+        if self.failure and self.failure.is_alive():
+            self.failure.reason, self.failure.retrying = reason, False
+        elif self.size > 1:
+            self.failure = Failure(self.backend, reason)
+            self.failure.start()
+
+    def recover(self) -> None:
+        if self.failure:
+            self.failure.recovered.set()
+            self.failure = None
 
     def abort(self, reason: str) -> None:
         load().abort(self.backend, reason)

@@ -1,0 +1,250 @@
+"""Follows autograd: which backward passes are averaged, and when each begins and ends."""
+
+import collections
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.distributed.algorithms.join import Join
+
+from ringlet._extension import load
+from ringlet.torch._model import Inventory
+from ringlet.torch._outputs import last_nodes, leaves_of
+from ringlet.torch._rounds import Rounds
+
+_queue_callback = torch.autograd.Variable._execution_engine.queue_callback
+_task_id = torch._C._current_graph_task_id
+# Whether the running pass accumulates into every leaf, unlike one of torch.autograd.grad.
+_is_plain_backward = torch.autograd._is_checkpoint_valid
+
+
+class _Ending:
+    """A callback for the end of a pass. Autograd drops it uncalled if the pass raises."""
+
+    def __init__(self, passes: "Passes") -> None:
+        self._passes: Passes | None = passes
+        self._number = passes.begun
+
+    def __call__(self) -> None:
+        passes, self._passes = self._passes, None
+        if passes is not None:
+            passes.end_task()
+
+    def __del__(self) -> None:
+        if self._passes is not None and self._passes.begun == self._number:
+            self._passes.abandon(late=False)
+
+
+class Passes:
+    """The wrapper's ``reducer``. Graphs keep it alive, but parameters do not."""
+
+    def __init__(self, wrapper: Any) -> None:
+        self._wrapper = weakref.ref(wrapper)
+        self._connect: Callable[[dict[str, torch.Tensor], Any], Rounds] = wrapper._connector()
+        self.inventory = Inventory(wrapper.module)
+        self._parameters = list(self.inventory.parameters.values())[::-1]
+        self._versions = [0] * len(self._parameters)
+        self._rounds: Rounds | None = None
+        self.begun = 0
+
+        # What the forward passes have left.
+        self.hooked_modules = False
+        self._thread = threading.get_ident()
+        self._expects_pass = self._sees_outputs = self._synchronises = False
+        self._forwards: collections.deque[range] = collections.deque(maxlen=64)  # nodes' numbers
+        self._reached: set[int] | None = None  # the parameters' ids, if the graph was searched
+        self._task_through_outputs = self._local_task = -1
+
+        # The open pass.
+        self._open: Rounds | None = None
+        self._defers = self._has_ending = False
+        self._join_notice: Any = None
+        self._relays: list[Any] = []
+
+        for index, parameter in enumerate(self._parameters):
+            before = parameter.register_hook(self._hook(Passes._before, index))
+            after = parameter.register_post_accumulate_grad_hook(self._hook(Passes._after, index))
+            for handle in (before, after):
+                weakref.finalize(self, handle.remove)
+
+    def _hook(self, method: Any, index: int) -> Callable[[torch.Tensor], None]:
+        owner = weakref.ref(self)
+
+        def hook(_: torch.Tensor) -> None:
+            if (passes := owner()) is not None:
+                method(passes, index)
+
+        torch.utils.hooks.unserializable_hook(hook)
+        return hook
+
+    def rounds(self, hook: Callable[[Any], Any] | None = None) -> Rounds:
+        """Collective the first time, and with a communication hook."""
+        if self._rounds is None or hook is not None:
+            self._rounds = self._connect(self.inventory.parameters, hook)
+        return self._rounds
+
+    def before_forward(self) -> None:
+        if self._open and _task_id() == -1:
+            self.abandon(late=True)
+
+    def watch(self, outputs: list[torch.Tensor], nodes: range, synchronises: bool) -> None:
+        """After each forward pass that autograd has recorded, with the numbers of its nodes."""
+        wrapper = self._wrapper()
+        synchronises = synchronises and any(each.requires_grad for each in self._parameters)
+        self._expects_pass = self._synchronises = synchronises
+        self._sees_outputs = bool(outputs)
+        if _task_id() == -1:
+            self._thread = threading.get_ident()
+        if not synchronises:
+            return
+        self._forwards.append(nodes)
+        if wrapper is not None and wrapper.find_unused_parameters:
+            self._reached = (self._reached or set()) | leaves_of(outputs)
+        for node in last_nodes(outputs):
+            node.register_prehook(self._reach_output)
+        for output in outputs:
+            leaf = output if output._base is None else output._base
+            if leaf.is_leaf and leaf.requires_grad and not isinstance(leaf, torch.nn.Parameter):
+                self._watch_leaf(leaf)
+
+    def _watch_leaf(self, leaf: torch.Tensor) -> None:
+        """The model has returned its input, so no node of its own will run."""
+
+        def once(_: torch.Tensor) -> None:
+            handle.remove()
+            self._reach_output(())
+
+        torch.utils.hooks.unserializable_hook(once)
+        handle = leaf.register_post_accumulate_grad_hook(once)
+
+    # Lightning, Accelerate and torch.distributed.pipelining call these three on PyTorch's reducer.
+
+    def prepare_for_backward(self, outputs: list[torch.Tensor]) -> None:
+        self.watch([each for each in outputs if each.requires_grad], range(0), True)
+
+    def _rebuild_buckets(self) -> bool:
+        return False
+
+    def _delay_all_reduce(self) -> None:
+        """The first pass of a static graph is averaged like any other."""
+
+    def _reach_output(self, _: object) -> None:
+        self._task_through_outputs = _task_id()
+        if not self._open and _is_plain_backward():
+            self._begin()
+
+    def _before(self, index: int) -> None:
+        self._versions[index] = self._parameters[index]._version
+        # A parameter that reentrant checkpoints share gets its gradient in several parts.
+        if self._open and index in self._open.gradients.given:
+            with torch.no_grad():
+                self._open.gradients.reopen(index)
+
+    def _after(self, index: int) -> None:
+        rounds = self._open or (self._begin(index) if self._is_averaged() else None)
+        if rounds is not None:
+            if not self._has_ending:
+                self._end_with_this_task()
+            rounds.gradients.accumulated[index] = self._versions[index]
+            # With create_graph=True, the gradient is refused at the end of the pass.
+            if not self._defers and not torch.is_grad_enabled():
+                rounds.gradients.give(index)
+
+    def _is_averaged(self) -> bool:
+        """A pass through the bare module, or through a forward pass in no_sync, is not."""
+        task = _task_id()
+        if self._expects_pass or task == self._task_through_outputs:
+            return True
+        if not self._synchronises or task == self._local_task:
+            return False
+        # It may come from a tensor that the forward pass kept, such as an auxiliary loss.
+        self._local_task = task
+        _queue_callback(self._look_outside_checkpoint)
+        return any(map(self._is_from_forward, load().numbers_of_nodes_in_pass()))
+
+    def _look_outside_checkpoint(self) -> None:
+        """A reentrant checkpoint's task has only new nodes, but runs inside the checkpoint's."""
+        outer = torch._C._current_autograd_node()
+        if not self._open and outer is not None and self._is_from_forward(outer._sequence_nr()):
+            self._begin()
+
+    def _is_from_forward(self, number: int) -> bool:
+        return any(number in forward for forward in self._forwards)
+
+    def _begin(self, accumulated: int | None = None) -> Rounds:
+        rounds, wrapper = self.rounds(), self._wrapper()
+        rounds.carrier.recover()
+        if wrapper is not None:
+            self._join_notice = Join.notify_join_context(wrapper)
+        self._open = rounds
+        self.begun += 1
+        self._end_with_this_task()
+        # Hooks that run after accumulation may read and write any gradient, so all stay local
+        # until the pass ends. A communication hook can take each bucket only once.
+        self._defers = (
+            self.hooked_modules
+            or any(len(each._post_accumulate_grad_hooks) > 1 for each in self._parameters)
+            or load().has_accumulator_hooks(self._parameters)
+            or (rounds.has_hook and wrapper is not None and wrapper.static_graph)
+        )
+        reached, self._reached = self._reached, None
+        if reached and not self._defers and not rounds.has_hook:
+            with torch.no_grad():
+                for index, parameter in enumerate(self._parameters):
+                    if id(parameter) not in reached and index != accumulated:
+                        rounds.gradients.give(index)
+        return rounds
+
+    def _end_with_this_task(self, _: object = None) -> None:
+        self._set_relays([])
+        self._has_ending = True
+        _queue_callback(_Ending(self))
+
+    def _set_relays(self, handles: list[Any]) -> None:
+        for handle in self._relays:
+            handle.remove()
+        self._relays = handles
+
+    def end_task(self) -> None:
+        # A reentrant checkpoint runs a task of its own inside a node of the outer one. The pass
+        # then goes on, and whichever node comes next moves its end to the outer task.
+        self._has_ending = False
+        outer = torch._C._current_autograd_node()
+        if outer is not None and _is_plain_backward():
+            following = {node for node, _ in outer.next_functions if node is not None}
+            self._set_relays(
+                [node.register_prehook(self._end_with_this_task) for node in following]
+            )
+        if not self._relays and (rounds := self._open):
+            self._close()
+            wrapper = self._wrapper()
+            with torch.no_grad():
+                rounds.finish({} if wrapper is None else wrapper._followers())
+
+    def abandon(self, late: bool) -> None:
+        """Ends a pass that has raised: as it unwinds, or else `late`, at the next forward pass."""
+        self._has_ending = False
+        # On one of autograd's GPU threads this would race with the program's exception handler.
+        if not (rounds := self._open) or not (late or threading.get_ident() == self._thread):
+            return
+        # A failure of the group sticks, so the next call reports it.
+        with torch.no_grad(), contextlib.suppress(torch.distributed.DistBackendError):
+            self._close()
+            wrapper = self._wrapper()
+            # Hooks and Join count the rounds, so their ranks cannot repeat one.
+            counted = rounds.has_hook or (wrapper is not None and wrapper._join_config.enable)
+            withdraws = not counted and not rounds.gradients.reducer.has_started()
+            rounds.fail(withdraws)
+            if late and not withdraws:
+                rounds.gradients.clear()  # the program may have zeroed them meanwhile
+
+    def _close(self) -> None:
+        self._open = None
+        self._expects_pass &= not self._sees_outputs
+        self._set_relays([])
+        notice, self._join_notice = self._join_notice, None
+        if notice is not None:
+            notice.wait()

@@ -1,0 +1,168 @@
+"""How the ranks end a round of averaging together, whatever has happened to each of them.
+
+Every rank that has begun a round finishes it, even if its backward pass has raised. So the ranks'
+calls stay paired, and the group stays usable. The round's last call carries each rank's notes:
+whether its status is other than DONE, and a checksum of its buffers' shapes.
+"""
+
+import contextlib
+import dataclasses
+import enum
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ringlet._extension import load
+from ringlet.torch._comm_hooks import HookReducer
+from ringlet.torch._gradients import Gradients
+from ringlet.torch._groups import Carrier
+from ringlet.torch._model import describe
+
+
+class Status(enum.IntEnum):
+    DONE = 0
+    JOINED = 1  # it has run out of inputs, and contributes zeros
+    WITHDRAWN = 2  # it failed before any bucket started, and contributes zeros
+    FAILED = 3  # the averages hold part of its gradients, or wrong ones
+
+
+@dataclasses.dataclass
+class Options:
+    name: str
+    bucket_bytes: int
+    wire_dtype: torch.dtype | None
+    as_views: bool
+
+
+@dataclasses.dataclass
+class _Outcome:
+    present: list[bool]
+    statuses: list[tuple[int, str]]  # by rank, with the reason for a failure
+    buffers_agree: bool
+
+    def ranks(self, *wanted: Status) -> list[int]:
+        return [rank for rank, (status, _) in enumerate(self.statuses) if status in wanted]
+
+
+class Rounds:
+    """Making one is collective, as is each method."""
+
+    def __init__(
+        self,
+        carrier: Carrier,
+        parameters: dict[str, torch.Tensor],
+        options: Options,
+        hook: Callable[[Any], Any] | None = None,
+    ) -> None:
+        self.carrier, self._name = carrier, options.name
+        self.has_hook = hook is not None
+        self.divides_by_all = True  # and not only by the ranks that have yet to join
+        named = dict(reversed(parameters.items()))
+        wire_dtypes = {torch.float32: options.wire_dtype}
+        likes = [
+            torch.empty_like(each, device="meta", dtype=wire_dtypes.get(each.dtype))
+            for each in named.values()
+        ]
+        make, device = load().make_reducer, next(iter(named.values())).device
+        if hook is None:
+            arguments = list(named), likes, device, options.bucket_bytes
+            reducer = make(carrier.backend, self._name, *arguments)
+        else:
+            bare = make(carrier.backend, self._name, [], [], torch.device("cpu"), 0)
+            reducer = HookReducer(bare, hook, named, likes, options.bucket_bytes)
+        self.gradients = Gradients(reducer, named, likes, options.as_views)
+        # Buckets are added up as they lie in memory, so the ranks' layouts must agree.
+        layouts = {key: _layout(like) for key, like in zip(named, likes, strict=True)}
+        carrier.require_same(layouts, "all ranks must wrap the same model")
+
+    def finish(self, buffers: dict[str, torch.Tensor]) -> None:
+        """Ends a backward pass that has come to its end."""
+        while True:
+            outcome, refusal = self._exchange(Status.DONE, "", buffers)
+            failed = outcome.ranks(Status.FAILED, Status.WITHDRAWN)
+            if not failed:
+                return self._conclude(outcome, buffers)
+            if outcome.ranks(Status.FAILED):
+                self.gradients.take_averages(outcome.present)
+                error = dist.DistBackendError(f"Ringlet: {outcome.statuses[failed[0]][1]}")
+                error.ranks = failed
+                raise refusal or error
+            # The others withdrew, and may try again. These ranks now share their own sum equally.
+            size = self.carrier.size
+            self.gradients.take_averages(outcome.present, size / (size - len(failed)))
+
+    def fail(self, withdraws: bool) -> None:
+        """Ends a backward pass that has raised. What has accumulated on the ranks keeps its sum."""
+        gradients, kept = self.gradients, None
+        reason = f"rank {dist.get_rank()} met an exception in the backward pass of {self._name}"
+        if gradients.accumulated:
+            reason += f", after the gradient of {gradients.names[[*gradients.accumulated][-1]]}"
+        if withdraws:
+            with contextlib.suppress(RuntimeError):  # there may be no memory for the copies
+                kept = gradients.set_aside()
+        outcome, _ = self._exchange(Status.FAILED if kept is None else Status.WITHDRAWN, reason, {})
+        if outcome.ranks(Status.FAILED):
+            gradients.take_averages(outcome.present)
+        elif outcome.ranks(Status.DONE):
+            self.carrier.fail(reason)
+        if kept is not None:
+            gradients.put_back(kept)
+
+    def shadow(self, buffers: dict[str, torch.Tensor]) -> None:
+        """A round of a rank that has joined. It gets the averages, for an optimizer that joins."""
+        self.gradients.clear()
+        outcome, _ = self._exchange(Status.JOINED, "", buffers)
+        if not outcome.ranks(Status.FAILED, Status.WITHDRAWN):
+            self._conclude(outcome, buffers)
+
+    def _exchange(
+        self, status: Status, reason: str, buffers: dict[str, torch.Tensor]
+    ) -> tuple[_Outcome, Exception | None]:
+        gradients = self.gradients
+        with self._aborting():
+            gradients.give_the_rest()
+            refusal = (gradients.reducer.wait() if self.has_hook else None) or gradients.refusal
+            if refusal is not None and status != Status.FAILED:
+                status = Status.FAILED
+                reason = f"rank {dist.get_rank()} cannot average {self._name}: {refusal}"
+            shapes = repr([(key, each.dtype, each.shape) for key, each in buffers.items()])
+            checksum = list(zlib.crc32(shapes.encode()).to_bytes(4, "little"))
+            # Checksums that differ have a bit that is set in one, and in the other's complement.
+            own = [status, *checksum, *(255 - byte for byte in checksum)]
+            present, notes = gradients.finish(own)
+            statuses = [(int(Status.DONE), "")] * self.carrier.size
+            if notes[0] != Status.DONE:
+                statuses = self.carrier.gather((status, reason))
+        return _Outcome(present, statuses, notes[1:] == own[1:]), refusal
+
+    @contextlib.contextmanager
+    def _aborting(self) -> Iterator[None]:
+        """A rank that cannot make a round's calls is out of step with its peers for good."""
+        try:
+            yield
+        except BaseException as error:
+            self.carrier.abort(f"rank {dist.get_rank()} cannot average {self._name}: {error!r}")
+            with contextlib.suppress(RuntimeError):
+                self.gradients.reset()
+            raise
+
+    def _conclude(self, outcome: _Outcome, buffers: dict[str, torch.Tensor]) -> None:
+        active = outcome.ranks(Status.DONE)
+        factor = 1 if self.divides_by_all else self.carrier.size / len(active)
+        with self._aborting():
+            self.gradients.take_averages(outcome.present, factor)
+        if not outcome.buffers_agree:
+            self.carrier.require_same(
+                {f"the buffer {key}": describe(each) for key, each in buffers.items()},
+                "list it in the module's _ddp_params_and_buffers_to_ignore, or pass "
+                "forward_sync_buffers=False",
+            )
+        self.carrier.broadcast(list(buffers.values()), active[0])
+
+
+def _layout(like: torch.Tensor) -> str:
+    strides = [stride for stride, size in zip(like.stride(), like.shape, strict=True) if size > 1]
+    return describe(like) + ("" if like.is_contiguous() else f" with the strides {strides}")

@@ -1,0 +1,108 @@
+"""A caught exception leaves the group usable, and ranks that are left waiting learn why."""
+
+import time
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from programs import MishapError, mishap
+from ranks import announce, await_event, join_group, on_ranks, rank
+from ringlet.torch import _groups
+from test_ddp_replicas import chain, expect_usable, gradients, own_input
+
+
+def fail_forward(network, model):
+    with network[1].register_forward_hook(lambda *_: mishap()), pytest.raises(MishapError):
+        model(own_input())
+
+
+def fail_backward(network, model, layer):
+    """Before layer 1's gradient no bucket has started. Before layer 0's, one has."""
+    with network[layer].weight.register_hook(mishap), pytest.raises(MishapError):
+        model(own_input()).sum().backward()
+
+
+@on_ranks(2)
+def test_ranks_recover_from_a_forward_pass_alone_or_together():
+    network, model = chain()
+    if rank() == 1:
+        fail_forward(network, model)
+        time.sleep(0.2)
+    expect_usable(network, model)
+
+    # Nobody waits, so the recovery may take any time.
+    _groups.RECOVERY_SECONDS = 0
+    fail_forward(network, model)
+    time.sleep(0.3)
+    dist.barrier()
+    expect_usable(network, model)
+
+
+@on_ranks(2)
+def test_ranks_recover_from_a_backward_pass_wherever_it_raises():
+    network, model = chain()
+    for layers in ((0, 0), (0, 1), (1, 1)):
+        fail_backward(network, model, layers[rank()])
+        dist.barrier()
+        expect_usable(network, model)
+
+    # A rank that has sent nothing tries again while the other waits, and keeps what it had.
+    if rank() == 1:
+        fail_backward(network, model, 1)
+    model(own_input()).sum().backward()
+    assert gradients(network) == [6, 6]
+
+    if rank() == 1:
+        fail_backward(network, model, 0)
+    else:
+        message = r"rank 1 met an exception in the backward pass of model 1 .* of 1\.weight"
+        with pytest.raises(dist.DistBackendError, match=message) as caught:
+            model(own_input()).sum().backward()
+        assert caught.value.ranks == [1]
+    expect_usable(network, model)
+
+
+@pytest.mark.parametrize(
+    ("backend", "waits_in", "leaves"),
+    [("gloo", "backward", False), ("ringlet", "barrier", False), ("ringlet", "backward", True)],
+)
+@on_ranks(2, join=False)
+def test_a_rank_that_is_left_waiting_learns_why(backend, waits_in, leaves):
+    join_group(backend, seconds=80)
+    _groups.RECOVERY_SECONDS = 60 if leaves else 0.1
+    network, model = chain()
+    if rank() == 1:
+        await_event("wrapped")
+        fail_forward(network, model)
+        if leaves:
+            dist.destroy_process_group()
+        return await_event("told")
+    announce("wrapped")
+    start = time.monotonic()
+    wait = dist.barrier if waits_in == "barrier" else model(own_input()).sum().backward
+    with pytest.raises(dist.DistBackendError, match=r"submodule 1 \(Linear\).*Mishap") as caught:
+        wait()
+    announce("told")
+    assert caught.value.ranks == [1]
+    assert time.monotonic() - start < 20
+
+
+@on_ranks(2)
+def test_a_communication_hook_that_raises_leaves_the_group_usable():
+    network, model = chain()
+    calls = []
+
+    def hook(_, bucket):
+        calls.append(bucket.index())
+        if len(calls) == 2:
+            mishap()
+        dist.all_reduce(bucket.buffer(), dist.ReduceOp.AVG)
+        (future := torch.futures.Future()).set_result(bucket.buffer())
+        return future
+
+    model.register_comm_hook(None, hook)
+    with pytest.raises(MishapError):
+        model(own_input()).sum().backward()
+    expect_usable(network, model)
+    assert calls == [0, 1, 0, 1]

@@ -1,0 +1,224 @@
+"""Replicas never differ in silence, no argument is ignored, and errors name what is wrong."""
+
+import dataclasses
+import types
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from ranks import on_ranks, rank
+from ringlet.torch import DistributedDataParallel
+
+
+def chain(**options):
+    """Two weights of 1, each in its own bucket. For an input x, each one's gradient is x."""
+    network = nn.Sequential(*(nn.Linear(1, 1, bias=False) for _ in range(2)))
+    for layer in network:
+        nn.init.ones_(layer.weight)
+    return network, DistributedDataParallel(network, bucket_cap_mb=0, **options)
+
+
+def own_input():
+    """The ranks' mean is 3."""
+    return torch.tensor([[2.0 + 2 * rank()]], requires_grad=True)
+
+
+def gradients(network):
+    return [None if each.grad is None else each.grad.item() for each in network.parameters()]
+
+
+def expect_usable(network, model):
+    network.zero_grad()
+    model(own_input()).sum().backward()
+    assert gradients(network) == [3, 3]
+
+
+@on_ranks(2)
+def test_hooks_see_and_change_the_local_gradients():
+    def on_tensor(network, hook):
+        return network[0].weight.register_post_accumulate_grad_hook(hook)
+
+    def on_node(network, hook):
+        network.node = torch.autograd.graph.get_gradient_edge(network[0].weight).node
+        return network.node.register_hook(hook)
+
+    def on_module(network, hook):
+        return network[0].register_full_backward_hook(hook)
+
+    for register in (on_tensor, on_node, on_module):
+        network, model = chain()
+        seen = []
+
+        def square_the_other(*_, network=network, seen=seen):
+            seen.append(network[1].weight.grad.item())
+            network[1].weight.grad.data.square_()
+
+        with register(network, square_the_other):
+            model(own_input()).sum().backward()
+        assert (seen, gradients(network)) == ([2 + 2 * rank()], [3, 10])
+        expect_usable(network, model)
+
+
+@on_ranks(2)
+def test_what_cannot_be_averaged_raises_on_every_rank_though_one_does_it():
+    def write_in_flight(network, x):
+        def double(_):
+            network[1].weight.grad *= 2
+
+        return x.register_hook(double)
+
+    def step_in_hook(network, x):
+        optimizer = torch.optim.SGD(network[0].parameters(), lr=0)
+        return network[0].weight.register_post_accumulate_grad_hook(lambda _: optimizer.step())
+
+    mistakes = {
+        write_in_flight: r"changed the gradient of 1\.weight while it was being averaged",
+        step_in_hook: r"changed 0\.weight.* step the optimizer after",
+    }
+    for as_view in (True, False):
+        network, model = chain(gradient_as_bucket_view=as_view)
+        for mistake, message in mistakes.items():
+            x = own_input()
+            handle = mistake(network, x) if rank() == 1 else None
+            with pytest.raises(RuntimeError, match=message):
+                model(x).sum().backward()
+            if handle:
+                handle.remove()
+            expect_usable(network, model)
+        with pytest.raises(RuntimeError, match=r"1\.weight was made with create_graph=True"):
+            model(own_input()).square().sum().backward(create_graph=rank() == 1)
+        expect_usable(network, model)
+
+
+@on_ranks(2)
+def test_a_parameter_that_changes_after_wrapping_is_named():
+    def swap(network):
+        torch.utils.swap_tensors(network[1].weight, nn.Parameter(torch.ones(1, 1)))
+
+    def resize(network):
+        network[1].weight.data = torch.ones(2, 1)
+
+    changes = {
+        r"1\.weight has been replaced": lambda n: n.__setitem__(1, nn.Linear(1, 1, bias=False)),
+        r"0\.weight has been replaced": lambda n: n.load_state_dict(n.state_dict(), assign=True),
+        r"1\.weight has been replaced since": swap,
+        r"2\.weight has been added": lambda n: n.append(nn.Linear(1, 1)),
+        r"0\.weight is float64\[1, 1\] on cpu, but was float32\[1, 1\]": nn.Module.double,
+        r"1\.weight is float32\[2, 1\]": resize,
+    }
+    for message, change in changes.items():
+        network, model = chain()
+        change(network)
+        with pytest.raises(RuntimeError, match=message + ".*wrap it again"):
+            model(own_input().to(network[0].weight.dtype))
+
+    network, model = chain()
+    network.half().float()
+    expect_usable(network, model)
+    network.zero_grad()
+    doubled = {key: 2 * each for key, each in model.named_parameters()}
+    torch.func.functional_call(model, doubled, own_input()).sum().backward()
+    assert gradients(network) == [12, 12]
+
+
+@dataclasses.dataclass(slots=True)
+class Result:
+    value: torch.Tensor
+
+
+class Repeated(nn.Linear):
+    def __init__(self):
+        super().__init__(1, 1, bias=False)
+        nn.init.ones_(self.weight)
+
+    def forward(self, x, times, pack=lambda y: y):
+        for _ in range(times):
+            x = checkpoint(super().forward, x, use_reentrant=True)
+        return pack(x)
+
+
+@on_ranks(2)
+def test_every_backward_pass_of_a_forward_pass_is_averaged():
+    model = DistributedDataParallel(Repeated())
+    packings = [
+        (lambda y: y, lambda y: y),
+        (lambda y: y[0], lambda y: y),
+        (lambda y: Result(y * 1), lambda result: result.value),
+        (lambda y: types.SimpleNamespace(all={"y": (y * 1)[0]}), lambda r: r.all["y"].mul_(1)),
+    ]
+    for pack, unpack in packings:  # rank 0 uses no parameter
+        model.zero_grad()
+        for result in [model(own_input(), 2 * rank(), pack) for _ in range(2)]:
+            unpack(result).sum().backward()
+        assert gradients(model) == [8]
+
+    # Only the second output is returned, and the ranks have different numbers of checkpoints.
+    model.zero_grad()
+    hidden = []
+    model(own_input(), 1 + rank(), hidden.append)
+    model(own_input(), 1).sum().backward()
+    hidden[0].sum().backward()
+    assert gradients(model) == [3 + 5]
+
+    model.zero_grad()
+    DistributedDataParallel(layer := Repeated())(own_input(), 1).sum().backward()
+    assert gradients(layer) == [3]
+
+
+@on_ranks(2)
+def test_gradients_that_are_no_views_stay_the_programs():
+    network, model = chain(gradient_as_bucket_view=False)
+    flat = torch.zeros(2)
+    network[0].weight.grad = flat[1:].view(1, 1)
+    model(own_input()).sum().backward()
+    kept = network[1].weight.grad
+    network.zero_grad()
+    model(5 * own_input()).sum().backward()
+    assert (flat.tolist(), kept.item(), gradients(network)) == ([0, 3], 3, [15, 15])
+
+
+class Counting(nn.Linear):
+    def __init__(self):
+        super().__init__(1, 1)
+        self.register_buffer("total", torch.tensor(float(rank())))
+
+    def forward(self, x):
+        self.total += 10 * rank()
+        return super().forward(x)
+
+
+@on_ranks(2)
+def test_buffers_follow_the_arguments():
+    expected = [
+        ({}, 0),
+        ({"forward_sync_buffers": False}, 10),
+        ({"forward_sync_buffers": False, "broadcast_buffers": True}, 10),
+        ({"forward_sync_buffers": True, "broadcast_buffers": False}, 0),
+        ({"broadcast_buffers": False}, 11),
+        ({"broadcast_buffers": 0}, 11),
+    ]
+    for options, total in expected:
+        model = DistributedDataParallel(Counting(), **options)
+        model(own_input()).sum().backward()
+        assert model.module.total == total * rank(), options
+
+
+@on_ranks(2)
+def test_tensors_that_differ_between_ranks_are_named():
+    network, model = chain()
+    network.register_buffer("cache", torch.zeros((2, 3) if rank() else (3, 2)))
+    message = r"cache is float32\[3, 2\] on rank 0, but float32\[2, 3\] on rank 1"
+    with pytest.raises(RuntimeError, match=f"the buffer {message}.*_ddp_params_and_buffers"):
+        model(own_input()).sum().backward()
+    with pytest.raises(RuntimeError, match=message):
+        DistributedDataParallel(network)
+    network._ddp_params_and_buffers_to_ignore = ["cache"]
+    expect_usable(network, model)
+
+    layout = torch.channels_last if rank() else torch.contiguous_format
+    with pytest.raises(RuntimeError, match=r"weight is .* but .* with the strides .* on rank 1"):
+        DistributedDataParallel(nn.Conv2d(2, 2, 2).to(memory_format=layout))
+    dist.barrier()
