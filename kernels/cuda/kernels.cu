@@ -1,3 +1,5 @@
 // The kernels, for real GPUs.
 #include "kernels/cuda/primitives.cuh"
-#include "kernels/cuda/walk.cuh"
+
+// The primitives come first.
+#include "kernels/cuda/kernels.cuh"

@@ -12,9 +12,10 @@ namespace ringlet::core::gpu {
 template <Kernel kernel>
 class Move {
  public:
-  RINGLET_DEVICE Move(const Launch& launch, const Step& step, std::uint32_t channel,
+  RINGLET_DEVICE Move(const Launch& launch, Waiter& waiter, const Step& step, std::uint32_t channel,
                       const Stretch& stretch)
       : launch_(launch),
+        waiter_(waiter),
         step_(step),
         channel_(channel),
         bytes_(static_cast<std::uint32_t>(stretch.count) * shared().work_item.cut.element),
@@ -26,11 +27,11 @@ class Move {
   RINGLET_DEVICE bool run(std::uint32_t turn) const {
     if (barrier_any(!wait())) return false;
     if (barrier_any(!take(turn))) return false;
-    end_stall(launch_);
     compute();
     barrier();
     if (borrows() && barrier_any(!loans_held())) return false;
     give();
+    waiter_.end_stall();
     barrier();
     return true;
   }
@@ -71,7 +72,7 @@ class Move {
             load(&wire->theirs),
             load(sending ? &wire->their_slots : &wire->my_slots),
             load(sending ? &wire->sent : &wire->received) + 1,
-            bytes_ <= load(&wire->flagged_limit),
+            bytes_ <= load(&wire->flagged_limit) && !shared().work_item.unflagged,
             {}};
   }
 
@@ -86,7 +87,7 @@ class Move {
       } else if (job < header_jobs + warp) {
         if (is_sink(job - header_jobs)) fine = await_room(job - header_jobs);
       } else if (Loan& loan = shared().loans[job - header_jobs - warp]; loan.mine != nullptr) {
-        fine = collect(launch_, loan,
+        fine = collect(waiter_, loan,
                        writes_output() && output() < loan.end && loan.begin < output() + bytes_);
       }
     }
@@ -98,7 +99,7 @@ class Move {
     const Passage passage = open(peer, false);
     const std::uint64_t* place = &passage.mine->headers[passage.number % ring_slots][index];
     std::uint64_t word = 0;
-    const bool came = spin_until(launch_, peer, [&] {
+    const bool came = waiter_.spin_until(peer, [&] {
       word = passage.is_flagged ? load_relaxed(place) : load_acquire(place);
       return word >> 32 == passage.number;
     });
@@ -112,7 +113,7 @@ class Move {
     const int peer = step_.outputs[port].peer;
     const Passage passage = open(peer, true);
     memcpy(&shared().sinks[port], &passage, offsetof(Passage, header));
-    return spin_until(launch_, peer, [&] {
+    return waiter_.spin_until(peer, [&] {
       return reached(load_acquire(&passage.mine->released), passage.number - ring_slots);
     });
   }
@@ -126,7 +127,7 @@ class Move {
       if (job >= warp && job - warp < step_.output_count) place_output(job - warp, turn);
       if (job == 2 * warp) describe_work();
     }
-    if (bytes_ > flagged_bytes) return fine;
+    if (bytes_ > flagged_bytes || shared().work_item.unflagged) return fine;
     for (std::uint32_t job = thread_index(); fine && job < step_.input_count * payload_words();
          job += thread_count()) {
       const std::uint32_t port = job / payload_words();
@@ -135,7 +136,7 @@ class Move {
       // A sender that disagrees about the size may never write these words.
       if (!is_source(port) || !source.is_flagged || source.header.bytes != bytes_) continue;
       std::uint64_t word = 0;
-      fine = spin_until(launch_, step_.inputs[port].peer, [&] {
+      fine = waiter_.spin_until(step_.inputs[port].peer, [&] {
         word = load_relaxed(&source.mine->words[source.number % ring_slots][index]);
         return word >> 32 == source.number;
       });
@@ -144,9 +145,9 @@ class Move {
     return fine;
   }
 
+  RINGLET_DEVICE SlotHeader expected() const { return waiter_.header(block_count_, bytes_); }
   RINGLET_DEVICE Signature signature() const {
-    Signature signature = numbered_signature();
-    signature.count = block_count_;
+    Signature signature = expected().signature;
     if (signature.collective == Collective::recv) signature.collective = Collective::send;
     return signature;
   }
@@ -171,8 +172,7 @@ class Move {
     const bool tags_differ = work_item.signature.collective == Collective::recv &&
                              header.word != work_item.word && work_item.word != any_tag;
     if (header.signature == signature() && header.bytes == bytes_ && !tags_differ) return true;
-    report_fault(launch_.state, launch_.status, FaultKind::mismatch, step_.inputs[port].peer,
-                 block_count_, bytes_, header);
+    waiter_.report_fault(FaultKind::mismatch, step_.inputs[port].peer, expected(), header);
     return false;
   }
 
@@ -223,11 +223,12 @@ class Move {
     bool wanted = false;
     for (int i = 0; i < work.output_count; ++i) wanted |= work.outputs[i] != nullptr;
     if (!wanted) return;
-    if (is_copy(work)) return copy(work, bytes_);
-    if constexpr (kernel == Kernel::sum_float32) reduce<Type::float32, true>(work, bytes_);
-    if constexpr (kernel == Kernel::sum_float16) reduce<Type::float16, true>(work, bytes_);
-    if constexpr (kernel == Kernel::sum_bfloat16) reduce<Type::bfloat16, true>(work, bytes_);
-    if constexpr (kernel == Kernel::any) reduce_any_type(work, bytes_);
+    const Crew all{thread_index(), thread_count()};
+    if (is_copy(work)) return copy(work, bytes_, all);
+    if constexpr (kernel == Kernel::sum_float32) reduce<Type::float32, true>(work, bytes_, all);
+    if constexpr (kernel == Kernel::sum_float16) reduce<Type::float16, true>(work, bytes_, all);
+    if constexpr (kernel == Kernel::sum_bfloat16) reduce<Type::bfloat16, true>(work, bytes_, all);
+    if constexpr (kernel == Kernel::any) reduce_any_type(work, bytes_, all);
   }
 
   RINGLET_DEVICE bool borrows() const {
@@ -238,16 +239,15 @@ class Move {
     return any;
   }
 
-  // An owner that fails sets `abandoned` and fences before its caller gets the memory back. So if
-  // the block has read anything written since, it sees that word after this fence.
+  // See abandon_loans.
   RINGLET_DEVICE bool loans_held() const {
     for (std::uint32_t port = thread_index(); port < step_.input_count; port += thread_count()) {
       const Passage& source = shared().sources[port];
       if (!is_source(port) || source.header.lent == 0) continue;
       fence();
       if (load_relaxed(&source.mine->abandoned) == 0) continue;
-      report_fault(launch_.state, launch_.status, FaultKind::withdrawn, step_.inputs[port].peer,
-                   block_count_, bytes_, source.header);
+      waiter_.report_fault(FaultKind::withdrawn, step_.inputs[port].peer, expected(),
+                           source.header);
       return false;
     }
     return true;
@@ -276,8 +276,7 @@ class Move {
 
   RINGLET_DEVICE void send_words(const Passage& sink) const {
     const std::uint32_t used = sink.is_flagged ? payload_words() : 0;
-    const std::uint32_t count =
-        sink.number % refresh_period < ring_slots ? flagged_bytes / 4 : used;
+    const std::uint32_t count = is_refreshed(sink.number) ? flagged_bytes / 4 : used;
     for (std::uint32_t i = thread_index(); i < count; i += thread_count()) {
       const std::uint32_t data = i < used ? shared().leaving[i / 4].words[i % 4] : 0;
       store_relaxed(&sink.theirs->words[sink.number % ring_slots][i], flagged(sink.number, data));
@@ -293,6 +292,7 @@ class Move {
   }
 
   const Launch& launch_;
+  Waiter& waiter_;
   const Step& step_;
   std::uint32_t channel_;
   std::uint32_t bytes_;

@@ -66,7 +66,24 @@ RINGLET_ORDERED_ACCESS(load_acquire, store_release, "acquire", "release", std::u
 RINGLET_ORDERED_ACCESS(load_acquire, store_release, "acquire", "release", std::uint64_t, "u64", "l")
 #undef RINGLET_ORDERED_ACCESS
 
-// Sequentially consistent.
+// PTX treats a vector access as one atomic access for each element, so each word has its own flag.
+RINGLET_DEVICE Packet load_packet(const Packet* from) {
+  Packet packet;
+  asm volatile("ld.relaxed.sys.v2.u64 {%0, %1}, [%2];"
+               : "=l"(packet.words[0]), "=l"(packet.words[1])
+               : "l"(from)
+               : "memory");
+  return packet;
+}
+RINGLET_DEVICE void store_packet(Packet* to, Packet packet) {
+  asm volatile("st.relaxed.sys.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(packet.words[0]),
+               "l"(packet.words[1])
+               : "memory");
+}
+
+// Makes each of the thread's later relaxed stores a release of what came before this.
+RINGLET_DEVICE void fence_release() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
+// That, and sequentially consistent.
 RINGLET_DEVICE void fence() { asm volatile("fence.sc.sys;" ::: "memory"); }
 
 // Among this GPU's blocks only. It acquires and releases, and gives the old value.
@@ -75,6 +92,14 @@ RINGLET_DEVICE std::uint32_t increment(std::uint32_t* counter) {
   asm volatile("atom.acq_rel.gpu.add.u32 %0, [%1], 1;" : "=r"(before) : "l"(counter) : "memory");
   return before;
 }
+
+// The same, ordering nothing.
+RINGLET_DEVICE std::uint32_t increment_relaxed(std::uint32_t* counter) {
+  return atomicAdd(counter, 1U);
+}
+
+// A turn is a trip to the L2 cache, and later a microsecond's sleep: so this is milliseconds.
+inline constexpr std::uint32_t spins_per_report = 4096;
 
 // One turn of a spin that has made `spins` turns.
 RINGLET_DEVICE void pause(std::uint32_t spins) {

@@ -1,5 +1,5 @@
-// A block's threads perform one Reduction together, 16 bytes at a time. Unlike the host's kernels,
-// these skip an output that is null.
+// Some of a block's threads perform one Reduction together, 16 bytes at a time. Unlike the host's
+// kernels, these skip an output that is null.
 //
 // Where every pointer is aligned, each thread keeps several loads in flight. Tails, odd addresses
 // and accumulators in memory take a slower path, one pack at a time.
@@ -14,6 +14,15 @@ struct alignas(16) Pack {
   std::uint32_t words[4];
 };
 inline constexpr std::uint32_t pack_bytes = sizeof(Pack);
+
+// The threads that share a loop, and this one's place among them.
+struct Crew {
+  std::uint32_t index;
+  std::uint32_t count;
+
+  RINGLET_DEVICE std::uint32_t first() const { return index * pack_bytes; }
+  RINGLET_DEVICE std::uint32_t stride() const { return count * pack_bytes; }
+};
 
 template <typename T>
 struct Unpacked {
@@ -64,32 +73,33 @@ RINGLET_OUT_OF_LINE void store_any(std::byte* to, Pack pack, std::uint32_t bytes
   }
 }
 
-// A thread's share of one turn of the fast path: `depth` packs, a block's width apart, so that a
+// A thread's share of one turn of the fast path: `depth` packs, a crew's width apart, so that a
 // warp's accesses coalesce.
 template <int depth>
 struct Tile {
   Pack packs[depth];
 
-  RINGLET_DEVICE static std::uint32_t stride() { return thread_count() * pack_bytes; }
-
-  RINGLET_DEVICE void read(const void* from, std::uint32_t at, std::uint32_t end) {
+  RINGLET_DEVICE void read(const void* from, std::uint32_t at, std::uint32_t end, Crew crew) {
     RINGLET_UNROLL
     for (int i = 0; i < depth; ++i) {
-      const std::uint32_t offset = at + i * stride();
+      const std::uint32_t offset = at + i * crew.stride();
       packs[i] = offset < end ? load(reinterpret_cast<const Pack*>(byte_at(from, offset))) : Pack{};
     }
   }
 
-  RINGLET_DEVICE void write(const Reduction& work, std::uint32_t at, std::uint32_t end) const {
+  RINGLET_DEVICE void write(void* to, std::uint32_t at, std::uint32_t end, Crew crew) const {
+    RINGLET_UNROLL
+    for (int i = 0; i < depth; ++i) {
+      const std::uint32_t offset = at + i * crew.stride();
+      if (offset < end) store(reinterpret_cast<Pack*>(byte_at(to, offset)), packs[i]);
+    }
+  }
+
+  RINGLET_DEVICE void write(const Reduction& work, std::uint32_t at, std::uint32_t end,
+                            Crew crew) const {
     RINGLET_NO_UNROLL
     for (int output = 0; output < work.output_count; ++output) {
-      void* to = work.outputs[output];
-      if (to == nullptr) continue;
-      RINGLET_UNROLL
-      for (int i = 0; i < depth; ++i) {
-        const std::uint32_t offset = at + i * stride();
-        if (offset < end) store(reinterpret_cast<Pack*>(byte_at(to, offset)), packs[i]);
-      }
+      if (work.outputs[output] != nullptr) write(work.outputs[output], at, end, crew);
     }
   }
 };
@@ -110,16 +120,15 @@ RINGLET_DEVICE void write_any(const Reduction& work, Pack pack, std::uint32_t at
   }
 }
 
-RINGLET_DEVICE void copy(const Reduction& work, std::uint32_t bytes) {
+RINGLET_DEVICE void copy(const Reduction& work, std::uint32_t bytes, Crew crew) {
   constexpr int depth = 8;
-  const std::uint32_t first = thread_index() * pack_bytes;
   const std::uint32_t end = aligned_bytes(work, bytes);
-  for (std::uint32_t at = first; at < end; at += depth * Tile<depth>::stride()) {
+  for (std::uint32_t at = crew.first(); at < end; at += depth * crew.stride()) {
     Tile<depth> tile;
-    tile.read(work.inputs[0], at, end);
-    tile.write(work, at, end);
+    tile.read(work.inputs[0], at, end, crew);
+    tile.write(work, at, end, crew);
   }
-  for (std::uint32_t at = end + first; at < bytes; at += Tile<1>::stride()) {
+  for (std::uint32_t at = end + crew.first(); at < bytes; at += crew.stride()) {
     write_any(work, load_any(byte_at(work.inputs[0], at), bytes - at), at, bytes);
   }
 }
@@ -186,37 +195,44 @@ struct Sums {
   }
 };
 
-template <Type type, bool only_sums>
-RINGLET_DEVICE void reduce_aligned(const Reduction& work, std::uint32_t end) {
-  constexpr int depth = sizeof(Stored<type>) == 1 ? 1 : is_widened<type> && !only_sums ? 2 : 4;
-  for (std::uint32_t at = thread_index() * pack_bytes; at < end;
-       at += depth * Tile<depth>::stride()) {
-    Tile<depth> first;
-    Tile<depth> next;
-    first.read(work.inputs[0], at, end);
-    // The second input's loads are in flight beside the first's.
-    next.read(work.inputs[1], at, work.input_count > 1 ? end : 0);
+// The loads of the first `together` inputs are all in flight at once. Any others follow in turn.
+template <Type type, bool only_sums, int together, int depth>
+RINGLET_DEVICE void reduce_aligned(const Reduction& work, std::uint32_t end, Crew crew) {
+  const int inputs = work.input_count;
+  RINGLET_NO_UNROLL
+  for (std::uint32_t at = crew.first(); at < end; at += depth * crew.stride()) {
+    Tile<depth> tiles[together];
+    RINGLET_UNROLL
+    for (int i = 0; i < together; ++i)
+      tiles[i].read(work.inputs[i], at, i < inputs ? end : 0, crew);
     Sums<type, only_sums, depth> sums;
-    sums.start(first, work, 0);
-    RINGLET_NO_UNROLL
-    for (int input = 1; input < work.input_count; ++input) {
-      if (input > 1) next.read(work.inputs[input], at, end);
-      sums.fold(next, work, input);
+    sums.start(tiles[0], work, 0);
+    if constexpr (only_sums) {
+      RINGLET_UNROLL
+      for (int i = 1; i < together; ++i) {
+        if (i < inputs) sums.fold(tiles[i], work, i);
+      }
+    } else {
+      RINGLET_NO_UNROLL
+      for (int i = 1; i < inputs; ++i) {
+        if (i > 1) tiles[1].read(work.inputs[i], at, end, crew);
+        sums.fold(tiles[1], work, i);
+      }
     }
     if constexpr (is_float(type)) sums.divide_by(work.divisor);
-    sums.rounded().write(work, at, end);
+    sums.rounded().write(work, at, end, crew);
   }
 }
 
 template <Type type, bool only_sums>
-RINGLET_DEVICE void reduce_any(const Reduction& work, std::uint32_t begin, std::uint32_t bytes) {
+RINGLET_DEVICE void reduce_any(const Reduction& work, std::uint32_t begin, std::uint32_t bytes,
+                               Crew crew) {
   using Accumulators = Sums<type, only_sums, 1>;
   // The scratch is aligned, and has room for a whole pack's accumulators at its end.
   struct Wide {
     Pack packs[sizeof(Accumulators) / pack_bytes];
   };
-  for (std::uint32_t at = begin + thread_index() * pack_bytes; at < bytes;
-       at += Tile<1>::stride()) {
+  for (std::uint32_t at = begin + crew.first(); at < bytes; at += crew.stride()) {
     Accumulators sums;
     if (work.wide_input) {
       sums =
@@ -238,20 +254,29 @@ RINGLET_DEVICE void reduce_any(const Reduction& work, std::uint32_t begin, std::
 }
 
 template <Type type, bool only_sums>
-RINGLET_DEVICE void reduce(const Reduction& work, std::uint32_t bytes) {
+RINGLET_DEVICE void reduce(const Reduction& work, std::uint32_t bytes, Crew crew) {
   // Dividing integers takes too much code to unroll. Only a widened type's scratch differs from it.
   const bool fast = (is_float(type) || work.divisor == 1) &&
                     !(is_widened<type> && (work.wide_input || work.wide_output));
   const std::uint32_t end = fast ? aligned_bytes(work, bytes) : 0;
-  reduce_aligned<type, only_sums>(work, end);
-  reduce_any<type, only_sums>(work, end, bytes);
+  if constexpr (!only_sums) {
+    constexpr int depth = sizeof(Stored<type>) == 1 ? 1 : is_widened<type> ? 2 : 4;
+    reduce_aligned<type, false, 2, depth>(work, end, crew);
+  } else if (work.input_count <= 2) {
+    reduce_aligned<type, true, 2, 4>(work, end, crew);
+  } else if (work.input_count <= 4) {
+    reduce_aligned<type, true, 4, 2>(work, end, crew);
+  } else {
+    reduce_aligned<type, true, max_ports, 1>(work, end, crew);
+  }
+  reduce_any<type, only_sums>(work, end, bytes, crew);
 }
 
 template <int index = 0>
-RINGLET_DEVICE void reduce_any_type(const Reduction& work, std::uint32_t bytes) {
+RINGLET_DEVICE void reduce_any_type(const Reduction& work, std::uint32_t bytes, Crew crew) {
   if (work.type == static_cast<Type>(index))
-    return reduce<static_cast<Type>(index), false>(work, bytes);
-  if constexpr (index + 1 < type_count) reduce_any_type<index + 1>(work, bytes);
+    return reduce<static_cast<Type>(index), false>(work, bytes, crew);
+  if constexpr (index + 1 < type_count) reduce_any_type<index + 1>(work, bytes, crew);
 }
 
 }  // namespace ringlet::core::gpu

@@ -6,18 +6,35 @@
 
 namespace ringlet::core {
 
+inline constexpr int min_block_threads = 64;
 inline constexpr int max_block_threads = 512;
-inline constexpr int default_gpu_blocks = 16;
+inline constexpr int default_gpu_blocks = 32;
 inline constexpr int max_collective_blocks = 64;
 inline constexpr int max_message_blocks = 32;
 inline constexpr int max_blocks = max_collective_blocks + max_message_blocks;
 
 inline constexpr std::uint64_t any_tag = ~std::uint64_t{0};
 
-// Each also runs calls that reduce nothing. `any` runs all calls, with more registers and branches.
-enum class Kernel : std::uint8_t { sum_float32, sum_float16, sum_bfloat16, any };
-inline constexpr const char* kernel_names[] = {"ringlet_sum_float32", "ringlet_sum_float16",
-                                               "ringlet_sum_bfloat16", "ringlet_any"};
+// The first four walk any schedule. Each also runs calls that reduce nothing, and `any` runs all
+// calls, with more registers and branches. The rest are straight-line kernels for the same sums.
+enum class Kernel : std::uint8_t {
+  sum_float32,
+  sum_float16,
+  sum_bfloat16,
+  any,
+  packets_float32,
+  packets_float16,
+  packets_bfloat16,
+  bulk_float32,
+  bulk_float16,
+  bulk_bfloat16,
+};
+inline constexpr const char* kernel_names[] = {
+    "ringlet_sum_float32",      "ringlet_sum_float16",
+    "ringlet_sum_bfloat16",     "ringlet_any",
+    "ringlet_packets_float32",  "ringlet_packets_float16",
+    "ringlet_packets_bfloat16", "ringlet_bulk_float32",
+    "ringlet_bulk_float16",     "ringlet_bulk_bfloat16"};
 
 // Which factor each rank's contribution gets, and what the complete result is divided by.
 struct Scaling {
@@ -37,8 +54,16 @@ struct DeviceBuffer {
   bool per_rank;
 };
 
-// One call's work for some blocks. The i-th of them runs lane i % lanes on the wires of channel
-// first_channel + i, for the pieces whose number modulo `groups` is first_group + i / lanes.
+// Which of a call's output is filled with NaN if the call fails.
+struct Spoilage {
+  std::int32_t blocks = 0;  // the first so many
+  std::int32_t kept = -1;   // except this one, which is the input of a copy in place
+};
+
+// One call's work for some blocks. With w = blocks / shares, the i-th of them uses the wires of
+// channel first_channel + j, where j = i % w. It runs lane j % lanes for the pieces whose number
+// modulo `groups` is first_group + j / lanes, and of that lane the steps whose slice modulo
+// `shares` is i / w.
 struct WorkItem {
   Signature signature;  // a collective's number counts from the launch's first, which is 1
   std::uint64_t word;
@@ -47,23 +72,29 @@ struct WorkItem {
   DeviceBuffer output;
   Cut cut;
   Scaling scaling;
+  // If not null, one element of the call's type, which replaces `word` and the scaling's factor.
+  const std::byte* device_scale;
+  Spoilage spoilage;
   const Step* steps;
   std::uint32_t lane_starts[max_lanes + 1];
   std::uint16_t lanes;
   std::uint16_t lag;
   std::uint16_t blocks;
+  std::uint16_t shares = 1;  // more only in all_to_all, whose slices have no wire in common
   std::uint16_t groups;
   std::uint16_t first_group;
   std::uint16_t first_channel;
   bool in_place;
-  bool waits_for_earlier;  // it shares memory with an earlier collective of the launch
+  bool waits_for_earlier;  // it shares memory or wires with another block's earlier work item
+  bool unflagged;          // not even a short frame goes in flagged words
 };
 
 // In device memory.
 struct DeviceState {
   std::uint32_t calls;   // collectives that have run
-  std::uint32_t failed;  // later kernels return at once
+  std::uint32_t failed;  // later kernels only fill their outputs with NaN
   std::uint32_t faults;
+  std::uint32_t stalls;
   std::uint32_t arrivals;  // these two count blocks, and are 0 between launches
   std::uint32_t finished;
 };
@@ -85,11 +116,26 @@ struct DeviceStatus {
   struct alignas(64) Stall {
     std::uint32_t peer;   // plus one; 0 while the block is not stalled
     std::uint32_t spins;  // grows while the block is running
-    std::uint32_t ended;  // counts its stalls
+    std::uint32_t ended;  // changes when a stall ends
     std::uint64_t signature[3];
     std::uint64_t word;
     std::uint64_t timeout;  // a double
   } stalls[max_blocks];
+};
+
+// The schedules that have straight-line kernels. All but the first are `direct`.
+enum class Form : std::uint8_t { one_shot, two_shot, all_gather, reduce_scatter };
+
+// What a straight-line kernel has instead of steps and a table of wires.
+struct Straight {
+  // By peer, the first block's rings. Each later block's lie `ring_bytes` further on.
+  std::byte* mine[max_ports];
+  std::byte* theirs[max_ports];
+  std::uint32_t ring_bytes;
+  std::int32_t rank;
+  std::int32_t ranks;
+  Form form;
+  Step reducing_step;
 };
 
 // The kernel's one parameter. A batch is the collectives' WorkItems, then the messages' in the
@@ -106,6 +152,7 @@ struct Launch {
   // The first blocks all walk every collective. Each later one has a run of the other WorkItems.
   std::uint32_t collective_blocks;
   std::uint32_t message_starts[max_message_blocks + 1];
+  Straight straight;
   alignas(16) std::byte small_batch[8 * sizeof(WorkItem)];
 };
 static_assert(sizeof(Launch) <= 4096, "the limit on a kernel's parameters");

@@ -23,6 +23,14 @@ constexpr std::uint64_t flagged(std::uint32_t number, std::uint32_t data) {
   return std::uint64_t{number} << 32 | data;
 }
 
+// Whether the frame must write all its slot's flagged words.
+constexpr bool is_refreshed(std::uint32_t number) { return number % refresh_period < ring_slots; }
+
+// Two flagged words, which a GPU moves in one access.
+struct alignas(16) Packet {
+  std::uint64_t words[2];
+};
+
 // Whether a counter that wraps has come to `target`.
 constexpr bool reached(std::uint32_t counter, std::uint32_t target) {
   return static_cast<std::int32_t>(counter - target) >= 0;

@@ -11,6 +11,7 @@ runtime_lib = static_library(
   'gpu/launcher.cpp',
   'gpu/proxy.cpp',
   'gpu/registry.cpp',
+  'gpu/straight.cpp',
   'gpu/wiring.cpp',
   'internal_calls.cpp',
   'host/matcher.cpp',

@@ -35,6 +35,7 @@ struct Work {
   bool scattered = true;    // it talks to others than its neighbours in the order
   bool fused = false;       // one pass over the data serves all its peers
   double others = 1;        // the other ranks' work, as a share of its own
+  double serial_steps = 0;  // beyond the hops: steps that serve one peer after another
 };
 
 struct Algorithm {

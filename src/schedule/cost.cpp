@@ -59,7 +59,9 @@ double predict_seconds(const Algorithm& algorithm, const Fabric& fabric, Collect
   const double between = networked ? work.crossing * (1 + collision_share * (work.fan - 1)) /
                                          fabric.between_hosts.bandwidth
                                    : 0;
-  return waiting + busy + std::max(within, between);
+  const bool straight = (fabric.straight & collective_bits({collective})) != 0;
+  const double stepping = straight ? 0 : work.serial_steps * fabric.step_seconds;
+  return waiting + busy + stepping + std::max(within, between);
 }
 
 }  // namespace ringlet::core

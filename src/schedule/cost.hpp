@@ -32,6 +32,10 @@ struct Fabric {
   // The share of a link's latency during which the rank itself is busy. It is paid for every frame,
   // whereas the rest is paid once for each hop.
   double busy_share = 0.4;
+  // What each of Work's `serial_steps` costs, except in the collectives whose bits are in
+  // `straight`: those have kernels that serve all peers in one step.
+  double step_seconds = 0;
+  unsigned straight = 0;
 
   // `host_of` is by rank, and `ordered` has each host's ranks side by side.
   static Fabric of(std::vector<int> ordered, std::span<const int> host_of);

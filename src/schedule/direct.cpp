@@ -86,7 +86,8 @@ Work work(const Load& load) {
       .reduced = is_reducing(load.collective) ? load.bytes : 0,
       .fan = load.ranks - 1,
       .fused = load.collective == Collective::all_reduce && load.ranks <= max_ports,
-      .others = only_root_sends ? 1 / (load.ranks - 1) : 1};
+      .others = only_root_sends ? 1 / (load.ranks - 1) : 1,
+      .serial_steps = (load.collective == Collective::all_to_all ? 2 : phases) * (load.ranks - 2)};
 }
 
 }  // namespace

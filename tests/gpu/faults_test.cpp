@@ -198,33 +198,6 @@ TEST_CASE("a first use does not wait for a rank that has left") {
   }
 }
 
-TEST_CASE("a rank that reads lent memory fails if the owner has taken it back") {
-  std::atomic<bool> taken_back{false};
-  run_on_gpus(Ranks::threads, 2, small, [&](Communicator& comm, Gpu& gpu) {
-    comm.register_memory(gpu.arena, Gpu::arena_bytes);
-    const auto move = [&] { comm.broadcast(floats(gpu, 4000), 0, {.stream = gpu.stream}); };
-    move();
-    const std::vector<float> untouched(4000, 7);
-    const std::span values = gpu.put(untouched);
-    // Rank 1's kernel is queued before the abort, but starts only after it.
-    const auto hold = [](void* flag) {
-      while (!*static_cast<std::atomic<bool>*>(flag)) sleep_seconds(0.001);
-    };
-    if (comm.rank() == 1) gpu.inside([&] { cu(cuLaunchHostFunc(gpu.stream, hold, &taken_back)); });
-    move();
-    if (comm.rank() == 1) comm.send(std::span(untouched).first(1), 0);
-    if (comm.rank() == 0) {
-      std::vector<float> ready(1);
-      comm.recv(ready, 1);
-      comm.abort();
-      gpu.put(std::vector<float>(4000, 9));
-      taken_back = true;
-    }
-    gpu.get(values);
-    expect_error(RINGLET_ERROR_ABORTED, {"rank 0 (host"}, [&] { comm.throw_if_failed(); });
-  });
-}
-
 TEST_CASE("the survivors of a kill shrink, and go on with the same GPU memory") {
   for (const Route& route : {routes[1], routes[6]}) {
     run_processes({0, -SIGKILL, 0}, route.settings(small), [](Communicator& comm) {

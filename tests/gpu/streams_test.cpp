@@ -206,7 +206,7 @@ TEST_CASE("two ranks exchange messages while a third makes no call, past the fla
   run_on_gpus(Ranks::threads, 3, {"RINGLET_PIECE_SIZE=256"}, [](Communicator& comm, Gpu& gpu) {
     if (comm.rank() == 2) return;
     // Over 4096 frames on each of its wires.
-    const std::size_t count = 64 * 4 * 4200;
+    const std::size_t count = 64 * 8 * 4200;
     const std::span values = gpu.put(ramp(count, 1, comm.rank() == 0 ? 1 : 0));
     if (comm.rank() == 0) comm.send(values, 1, {.stream = gpu.stream});
     if (comm.rank() == 1) comm.recv(values, 0, {.stream = gpu.stream});

@@ -14,6 +14,7 @@ struct Hit {
   std::byte* shadow;
   const Label* lender;
   bool writable;
+  bool is_host;
 };
 
 // By GPU and page.
@@ -55,8 +56,9 @@ bool may_use(const Gpu& gpu, const Region& region, bool writing) {
   if (!may_use(gpu, *region, access.writing)) {
     access.fault("is in memory that this GPU was not given access to");
   }
-  return {regions_version, region->begin,  region->size,
-          region->shadow,  region->lender, may_use(gpu, *region, true)};
+  return {regions_version,  region->begin,  region->size,
+          region->shadow,   region->lender, may_use(gpu, *region, true),
+          region->is_host()};
 }
 
 }  // namespace
@@ -88,6 +90,7 @@ void* touch(const void* address, std::size_t bytes, std::size_t alignment, bool 
   if (hit.lender != nullptr && !hit.lender->is_live()) {
     access.fault("goes through an IPC handle to memory that its owner has freed");
   }
+  if (hit.is_host && block.counts) block.counts->touch_host();
   return hit.shadow + (access.address - hit.begin);
 }
 

@@ -64,11 +64,31 @@ void Block::start(const Gpu& gpu, const KernelCall& call, std::uint32_t index) {
   runnable_.resize(threads_);
   std::iota(runnable_.begin(), runnable_.end(), 0);
   std::memset(memory_, junk, sizeof memory_);
+  if (settings().weak_memory) order.emplace().start(gpu.ordinal, index, threads_);
+  counts.reset();
+  if (is_counting()) counts.emplace().start(threads_);
+}
+
+bool Block::is_own(const void* address) const {
+  return address_of(address) - address_of(memory_) < sizeof memory_ ||
+         address_of(address) - address_of(parameter().data()) < parameter().size();
+}
+
+void Block::pass_barrier() {
+  outcome_ = std::exchange(votes_, false);
+  runnable_.swap(waiting_);
+  if (order) order->pass_barrier();
+  if (counts) counts->pass_barrier();
+}
+
+void Block::end() {
+  if (order) order->end();
+  if (counts) counts->end(call_->code->name);
 }
 
 bool Block::take_turn() {
   current_ = this;
-  running = {0, threads_, index_, call_->blocks};
+  running = {0, threads_, index_, call_->blocks, order || counts};
   runnable_.insert(runnable_.end(), spinning_.begin(), spinning_.end());
   spinning_.clear();
   bool moved = false;
@@ -81,14 +101,11 @@ bool Block::take_turn() {
     if (reason == Stop::preempted) runnable_.push_back(thread);
     if (reason == Stop::spinning) spinning_.push_back(thread);
     if (reason == Stop::waiting) waiting_.push_back(thread);
-    if (reason == Stop::exited) ++exited_;
+    if (reason == Stop::exited && ++exited_ == threads_) end();
     if (exited_ > 0 && !waiting_.empty()) {
       fault("a thread has exited while others wait at the barrier at " + describe(barrier_));
     }
-    if (waiting_.size() == threads_) {
-      outcome_ = std::exchange(votes_, false);
-      runnable_.swap(waiting_);
-    }
+    if (waiting_.size() == threads_) pass_barrier();
     if (moved && chance(threads_ + 1) == 0) break;
   }
   return moved;
@@ -116,9 +133,7 @@ void Block::stop(Stop reason) {
 }
 
 bool Block::meet(bool vote, CallSite site) {
-  if (site.line == settings().skipped_line && base_name(site.file) == settings().skipped_file) {
-    return vote;
-  }
+  if (settings().skipped.is(site.file, site.line)) return vote;
   if (waiting_.empty()) barrier_ = site;
   if (site.line != barrier_.line ||
       (site.file != barrier_.file && std::strcmp(site.file, barrier_.file) != 0)) {
@@ -130,6 +145,7 @@ bool Block::meet(bool vote, CallSite site) {
 }
 
 void Block::spin() {
+  if (counts) counts->spin();
   stop(Stop::spinning);
   accesses_left_ += accesses_per_spin;
 }

@@ -2,8 +2,12 @@
 // uses this.
 #pragma once
 
+#include <optional>
+
+#include "stand_in/counts.hpp"
 #include "stand_in/fiber.hpp"
 #include "stand_in/regions.hpp"
+#include "stand_in/weak_memory.hpp"
 #include "stand_in/work.hpp"
 
 namespace ringlet::stand_in {
@@ -35,6 +39,8 @@ class Block {
   const Gpu& gpu() const { return *gpu_; }
   std::span<const std::byte> parameter() const { return call_->parameter; }
   std::byte* memory() { return memory_; }
+  // Whether the address is in the block's memory or in the parameter.
+  bool is_own(const void* address) const;
   void count_access() {
     if (--accesses_left_ == 0) stop(Stop::preempted);
   }
@@ -42,10 +48,15 @@ class Block {
   void spin();
   [[noreturn]] void fault(const std::string& what) const;
 
+  std::optional<BlockOrder> order;  // in the weak-memory mode
+  std::optional<BlockCounts> counts;
+
  private:
   enum class Stop { preempted, spinning, waiting, exited };
 
   static void run_thread();
+  void pass_barrier();
+  void end();
   void stop(Stop reason);
   Stop resume(std::uint32_t thread);
   std::uint64_t& canary(std::uint32_t thread) const;

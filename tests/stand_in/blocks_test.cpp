@@ -1,7 +1,9 @@
 // How blocks and their threads run.
+#include <cstdlib>
 #include <cstring>
 #include <iostream>
 #include <numeric>
+#include <span>
 
 #include "base/launch.hpp"
 #include "stand_in/bench.hpp"
@@ -80,6 +82,22 @@ TEST_CASE("a barrier that is skipped gives wrong results") {
   passes([&] { rotate(false); }, {"STAND_IN_SKIP_BARRIER=probes.cpp:" + line});
 }
 
+TEST_CASE("the host reads a whole report of a stall or a fault") {
+  const char* weakened = std::getenv("STAND_IN_WEAKEN");  // by tests/gpu/test_ordering.py
+  const Switches switches{"STAND_IN_WEAK_MEMORY=1",
+                          std::string("STAND_IN_WEAKEN=") + (weakened != nullptr ? weakened : "")};
+  passes(
+      [] {
+        for (std::uint32_t value = 1; value <= 20; ++value) {
+          const CUdeviceptr found = zeros(8);
+          const CUdeviceptr memory = zeros(sizeof(core::DeviceStatus) + sizeof(core::DeviceState));
+          run("probe_report", {memory, found, value}, 2);
+          REQUIRE_MESSAGE((read_words(found, 2) == std::vector{value, value}), "wrong value");
+        }
+      },
+      switches);
+}
+
 template <typename T>
 T* upload(const T* values, std::size_t count = 1) {
   const CUdeviceptr address = zeros(count * sizeof(T));
@@ -108,11 +126,11 @@ core::Launch copying(std::uint32_t* from, CUdeviceptr to, std::size_t count) {
   return launch;
 }
 
-TEST_CASE("each of Ringlet's kernels runs") {
+TEST_CASE("each of Ringlet's walkers runs") {
   passes([] {
     std::vector<std::uint32_t> words(1001);
     std::iota(words.begin(), words.end(), 1);
-    for (const char* name : core::kernel_names) {
+    for (const char* name : std::span(core::kernel_names).first(4)) {
       const CUdeviceptr output = zeros(4 * words.size());
       core::Launch launch = copying(upload(words.data(), words.size()), output, words.size());
       void* parameter = &launch;

@@ -7,6 +7,8 @@
 #include <cstring>
 #include <type_traits>
 
+#include "base/ring.hpp"
+
 namespace ringlet::stand_in {
 
 inline constexpr std::size_t block_memory_bytes = 48 << 10;
@@ -26,12 +28,16 @@ struct CallSite {
   int line;
 };
 
+// A synchronising load acquires, and a synchronising store or fence releases.
+enum class Order { plain, relaxed, synchronising, sequential };
+
 // The thread that the worker is running.
 struct Running {
   std::uint32_t thread_index;
   std::uint32_t thread_count;
   std::uint32_t block_index;
   std::uint32_t block_count;
+  bool is_watched;
 };
 extern Running running;
 
@@ -41,18 +47,60 @@ void* touch(const void* address, std::size_t bytes, std::size_t alignment, bool 
 bool meet(bool vote, CallSite site);
 void spin();
 
-template <typename T>
-const T* readable(const T* address) {
-  // NOLINTNEXTLINE(bugprone-sizeof-expression): a kernel also loads pointers
-  return static_cast<const T*>(touch(address, sizeof(T), alignof(T), false));
-}
-template <typename T>
-T* writable(T* address) {
-  return static_cast<T*>(touch(address, sizeof(T), alignof(T), true));
-}
+struct Watched {
+  const void* address;
+  const void* memory;  // where the host finds it
+  std::size_t bytes;
+  Order order;
+  CallSite site;
+};
+// After the load, and before the store. Both may change the value.
+void watch_load(const Watched& access, void* value);
+void watch_store(const Watched& access, void* value);
+void watch_increment(const std::uint32_t* memory, Order order, CallSite site);
+void watch_fence(Order order, CallSite site);
 
 template <typename T>
 concept Word = std::is_same_v<T, std::uint32_t> || std::is_same_v<T, std::uint64_t>;
+
+// NOLINTBEGIN(bugprone-sizeof-expression): a kernel also loads pointers
+template <Order order, typename T>
+T read(const T* from, CallSite site = {}) {
+  const auto* memory = static_cast<const T*>(touch(from, sizeof(T), alignof(T), false));
+  T value;
+  if constexpr (order == Order::plain) {
+    value = *memory;
+  } else {
+    value = __atomic_load_n(memory, order == Order::relaxed ? __ATOMIC_RELAXED : __ATOMIC_ACQUIRE);
+  }
+  if (running.is_watched) watch_load({from, memory, sizeof(T), order, site}, &value);
+  return value;
+}
+
+template <Order order, typename T>
+void write(T* to, T value, CallSite site = {}) {
+  auto* memory = static_cast<T*>(touch(to, sizeof(T), alignof(T), true));
+  if (running.is_watched) watch_store({to, memory, sizeof(T), order, site}, &value);
+  if constexpr (order == Order::plain) {
+    *memory = value;
+  } else {
+    // ThreadSanitizer cannot follow a fence, so every atomic store releases on the CPU.
+    __atomic_store_n(memory, value, __ATOMIC_RELEASE);
+  }
+}
+// NOLINTEND(bugprone-sizeof-expression)
+
+inline std::uint32_t add_one(std::uint32_t* counter, Order order, CallSite site = {}) {
+  auto* memory = static_cast<std::uint32_t*>(touch(counter, 4, 4, true));
+  if (running.is_watched) watch_increment(memory, order, site);
+  return __atomic_fetch_add(memory, 1, __ATOMIC_ACQ_REL);
+}
+
+// The older builtin is the one that GCC accepts under ThreadSanitizer.
+inline void order_all(Order order, CallSite site) {
+  if (running.is_watched) watch_fence(order, site);
+  __sync_synchronize();
+}
 
 }  // namespace ringlet::stand_in
 
@@ -85,46 +133,64 @@ T& block_memory() {
 }
 
 // Builtins, because clang has std::source_location only from release 15.
-inline void barrier(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
-  stand_in::meet(false, {file, line});
-}
-inline bool barrier_any(bool vote, const char* file = __builtin_FILE(),
-                        int line = __builtin_LINE()) {
-  return stand_in::meet(vote, {file, line});
-}
+#define STAND_IN_CALLER const char *file = __builtin_FILE(), int line = __builtin_LINE()
+
+inline void barrier(STAND_IN_CALLER) { stand_in::meet(false, {file, line}); }
+inline bool barrier_any(bool vote, STAND_IN_CALLER) { return stand_in::meet(vote, {file, line}); }
+
+using stand_in::Order;
 
 template <typename T>
 T load(const T* from) {
-  return *stand_in::readable(from);
+  return stand_in::read<Order::plain>(from);
 }
 template <typename T>
 void store(T* to, std::type_identity_t<T> value) {
-  *stand_in::writable(to) = value;
+  stand_in::write<Order::plain>(to, value);
 }
 
 template <stand_in::Word T>
 T load_relaxed(const T* from) {
-  return __atomic_load_n(stand_in::readable(from), __ATOMIC_RELAXED);
+  return stand_in::read<Order::relaxed>(from);
 }
 template <stand_in::Word T>
-T load_acquire(const T* from) {
-  return __atomic_load_n(stand_in::readable(from), __ATOMIC_ACQUIRE);
+T load_acquire(const T* from, STAND_IN_CALLER) {
+  return stand_in::read<Order::synchronising>(from, {file, line});
 }
 template <stand_in::Word T>
 void store_relaxed(T* to, std::type_identity_t<T> value) {
-  __atomic_store_n(stand_in::writable(to), value, __ATOMIC_RELAXED);
+  stand_in::write<Order::relaxed>(to, value);
 }
 template <stand_in::Word T>
-void store_release(T* to, std::type_identity_t<T> value) {
-  __atomic_store_n(stand_in::writable(to), value, __ATOMIC_RELEASE);
+void store_release(T* to, std::type_identity_t<T> value, STAND_IN_CALLER) {
+  stand_in::write<Order::synchronising>(to, value, {file, line});
 }
 
-// The older builtin is the one that GCC accepts under ThreadSanitizer.
-inline void fence() { __sync_synchronize(); }
-
-inline std::uint32_t increment(std::uint32_t* counter) {
-  return __atomic_fetch_add(stand_in::writable(counter), 1, __ATOMIC_ACQ_REL);
+// A packet must be aligned as a whole, but its words come and go one at a time.
+inline Packet load_packet(const Packet* from) {
+  stand_in::touch(from, sizeof *from, alignof(Packet), false);
+  return {{load_relaxed(&from->words[0]), load_relaxed(&from->words[1])}};
 }
+inline void store_packet(Packet* to, Packet packet) {
+  stand_in::touch(to, sizeof *to, alignof(Packet), true);
+  store_relaxed(&to->words[0], packet.words[0]);
+  store_relaxed(&to->words[1], packet.words[1]);
+}
+
+inline void fence_release(STAND_IN_CALLER) {
+  stand_in::order_all(Order::synchronising, {file, line});
+}
+inline void fence(STAND_IN_CALLER) { stand_in::order_all(Order::sequential, {file, line}); }
+
+inline std::uint32_t increment(std::uint32_t* counter, STAND_IN_CALLER) {
+  return stand_in::add_one(counter, Order::synchronising, {file, line});
+}
+inline std::uint32_t increment_relaxed(std::uint32_t* counter) {
+  return stand_in::add_one(counter, Order::relaxed);
+}
+
+// A turn here takes about as long as thirty on a GPU.
+inline constexpr std::uint32_t spins_per_report = 128;
 
 inline void pause(std::uint32_t /*spins*/) { stand_in::spin(); }
 

@@ -1,6 +1,10 @@
 #include "stand_in/probes.hpp"
 
+#include "base/launch.hpp"
 #include "stand_in/primitives.hpp"
+
+// The primitives come first.
+#include "kernels/cuda/wait.cuh"
 
 namespace ringlet::core::gpu {
 namespace {
@@ -62,6 +66,26 @@ STAND_IN_KERNEL(probe_vote, Probe, probe) {
   const bool first = barrier_any(thread_index() == probe.value);
   const bool second = barrier_any(false);
   if (first && !second) increment(words(probe.to));
+}
+
+// Block 0 reports a stall and a fault with the value in them. Block 1 reads them as the host does,
+// and puts what it finds in `to`. `from` has room for a DeviceStatus and a DeviceState.
+STAND_IN_KERNEL(probe_report, Probe, probe) {
+  Launch launch{};
+  launch.status = reinterpret_cast<DeviceStatus*>(probe.from);
+  launch.state = reinterpret_cast<DeviceState*>(launch.status + 1);
+  if (block_index() == 0) {
+    WorkItem work_item{};
+    work_item.word = probe.value;
+    report_stall(launch.status, &work_item, 0, 0, 1);
+    const Waiter waiter(launch, work_item);
+    waiter.report_fault(FaultKind::mismatch, 0, waiter.header(0, 0), waiter.header(0, 0));
+    return;
+  }
+  await(&launch.status->stalls[0].peer, 1);
+  store(words(probe.to), load_relaxed(&launch.status->stalls[0].word));
+  await(&launch.status->fault, static_cast<std::uint32_t>(FaultKind::mismatch));
+  store(words(probe.to) + 1, load(&launch.status->got.word));
 }
 
 STAND_IN_KERNEL(probe_diverge, Probe, probe) {

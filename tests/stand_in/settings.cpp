@@ -7,6 +7,8 @@
 #include <limits>
 #include <string_view>
 
+#include "base/launch.hpp"
+
 namespace ringlet::stand_in {
 namespace {
 
@@ -34,25 +36,31 @@ Number number(const char* name, Number otherwise, Number least,
 
 bool is_on(const char* name) { return number(name, 0, 0, 1) == 1; }
 
+SourceLine source_line(const char* name) {
+  const std::string_view text = variable(name);
+  if (text.empty()) return {};
+  const std::size_t colon = text.rfind(':');
+  if (colon == std::string_view::npos) die("%s needs FILE:LINE", name);
+  return {std::string(text.substr(0, colon)), parse(name, text.substr(colon + 1), 1, 1'000'000)};
+}
+
 }  // namespace
 
 Settings read_settings() {
   Settings settings;
   settings.gpus = number("STAND_IN_GPUS", settings.gpus, 0, max_gpus);
   settings.multiprocessors = number("STAND_IN_MULTIPROCESSORS", settings.multiprocessors, 1);
-  settings.threads = number("STAND_IN_THREADS", settings.threads, 1, max_threads);
+  settings.threads =
+      number("STAND_IN_THREADS", settings.threads, core::min_block_threads, max_threads);
   settings.seed = number<std::uint64_t>("STAND_IN_SEED", settings.seed, 0);
   settings.descriptors = !is_on("STAND_IN_NO_DESCRIPTORS");
   settings.peer_access = !is_on("STAND_IN_NO_PEER_ACCESS");
   settings.pools = !is_on("STAND_IN_NO_POOLS");
   settings.one_connection = variable("CUDA_DEVICE_MAX_CONNECTIONS") == "1";
   settings.eager = variable("CUDA_MODULE_LOADING") == "EAGER";
-  if (const std::string_view site = variable("STAND_IN_SKIP_BARRIER"); !site.empty()) {
-    const std::size_t colon = site.rfind(':');
-    if (colon == std::string_view::npos) die("STAND_IN_SKIP_BARRIER needs FILE:LINE");
-    settings.skipped_file = site.substr(0, colon);
-    settings.skipped_line = parse("STAND_IN_SKIP_BARRIER", site.substr(colon + 1), 1, 1'000'000);
-  }
+  settings.skipped = source_line("STAND_IN_SKIP_BARRIER");
+  settings.weakened = source_line("STAND_IN_WEAKEN");
+  settings.weak_memory = is_on("STAND_IN_WEAK_MEMORY") || settings.weakened.line != 0;
   return settings;
 }
 

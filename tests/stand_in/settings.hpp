@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 namespace ringlet::stand_in {
 
@@ -12,18 +13,29 @@ inline constexpr int max_threads = 1024;
 // Every byte of fresh memory.
 inline constexpr int junk = 0xcd;
 
+// A line of a kernel's source, given as FILE:LINE.
+struct SourceLine {
+  std::string file;
+  int line = 0;
+
+  bool is(std::string_view path, int other) const {
+    return other == line && path.substr(path.rfind('/') + 1) == file;
+  }
+};
+
 struct Settings {
   int gpus = 4;                 // STAND_IN_GPUS
   int multiprocessors = 132;    // STAND_IN_MULTIPROCESSORS; each runs one block at a time
-  int threads = 48;             // STAND_IN_THREADS, the most that a block may have
+  int threads = 64;             // STAND_IN_THREADS, the most that a block may have
   std::uint64_t seed = 1;       // STAND_IN_SEED
   bool descriptors = true;      // STAND_IN_NO_DESCRIPTORS
   bool peer_access = true;      // STAND_IN_NO_PEER_ACCESS
   bool pools = true;            // STAND_IN_NO_POOLS
   bool eager = false;           // CUDA_MODULE_LOADING, which is only reported
   bool one_connection = false;  // CUDA_DEVICE_MAX_CONNECTIONS=1
-  std::string skipped_file;     // STAND_IN_SKIP_BARRIER=FILE:LINE
-  int skipped_line = 0;
+  bool weak_memory = false;     // STAND_IN_WEAK_MEMORY
+  SourceLine skipped;           // STAND_IN_SKIP_BARRIER
+  SourceLine weakened;          // STAND_IN_WEAKEN
 };
 
 // Aborts on a value that makes no sense.

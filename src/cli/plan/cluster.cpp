@@ -87,7 +87,7 @@ core::Fabric fabric_of(const Cluster& cluster, const core::Settings& settings) {
   const int blocks =
       core::gpu_block_count(layout, settings, assumed_multiprocessors / static_cast<int>(sharers));
   core::Fabric fabric = core::gpu_fabric(layout, sites, settings, blocks, host.between_hosts);
-  fabric.piece_bytes = core::gpu_piece_bytes(settings, host.piece_bytes);
+  fabric.piece_bytes = core::gpu_piece_bytes(layout, settings, host.piece_bytes);
   return fabric;
 }
 

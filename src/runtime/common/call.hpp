@@ -53,6 +53,7 @@ struct Call {
   // Calls on GPU memory only.
   void* stream = nullptr;
   int device = 0;
+  const void* device_scale = nullptr;  // one element there, which replaces `scale`
   // This is the host's barrier at a GPU call's first use, which bears that call's signature.
   bool announces = false;
 

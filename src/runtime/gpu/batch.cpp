@@ -3,10 +3,14 @@
 #include <cstring>
 
 #include "runtime/common/geometry.hpp"
+#include "runtime/gpu/straight.hpp"
 #include "runtime/gpu/wiring.hpp"
 
 namespace ringlet::core {
 namespace {
+
+// At 8 ranks, a block has a frame of this size to each peer in flight at once.
+constexpr std::size_t least_frame_bytes = flagged_bytes / 2;
 
 Kernel kernel_for(const Signature& signature) {
   if (signature.op != Op::sum && signature.op != Op::average && signature.op != Op::premul_sum)
@@ -44,6 +48,14 @@ DeviceBuffer Batch::buffer_of(const Buffer& buffer, std::size_t element) {
   return result;
 }
 
+Spoilage Batch::spoilage_of(const Call& call) const {
+  const Signature& signature = call.signature;
+  if (!is_float(signature.type) || call.output.data == nullptr) return {};
+  const bool has_many = call.output.per_rank;
+  const bool keeps_own = call.in_place && !is_reducing(signature.collective);
+  return {has_many ? ranks_ : 1, !keeps_own ? -1 : has_many ? rank_ : 0};
+}
+
 WorkItem Batch::work_item_of(const Call& call, const DevicePlan& plan, std::size_t piece_bytes) {
   WorkItem work_item = plan.work_item;
   work_item.signature = call.signature;
@@ -52,6 +64,7 @@ WorkItem Batch::work_item_of(const Call& call, const DevicePlan& plan, std::size
   work_item.input = buffer_of(call.input, work_item.cut.element);
   work_item.output = buffer_of(call.output, work_item.cut.element);
   work_item.in_place = call.in_place;
+  work_item.spoilage = spoilage_of(call);
   return work_item;
 }
 
@@ -61,20 +74,37 @@ void Batch::add_collective(const Call& call, const DevicePlan& plan) {
   const std::size_t share =
       divide_up(call.planned_bytes, std::size_t{plan.work_item.groups} * schedule.parts);
   const std::size_t piece =
-      std::max<std::size_t>(round_up(share, cache_line) * schedule.widest, flagged_bytes);
+      std::max<std::size_t>(round_up(share, cache_line) * schedule.widest, least_frame_bytes);
   WorkItem work_item =
       work_item_of(call, plan, share == 0 ? piece_bytes_ : std::min(piece, piece_bytes_));
   work_item.signature.call = work_items_.size() + 1;
   work_item.word = std::bit_cast<std::uint64_t>(call.scale);
+  work_item.device_scale = static_cast<const std::byte*>(call.device_scale);
   work_item.scaling = scaling_of(call, *plan.algorithm, ranks_);
-  work_item.blocks =
-      work_item.lanes * std::min<std::size_t>(work_item.groups, work_item.cut.pieces);
-  work_item.first_channel = message_channels;
-  work_item.waits_for_earlier = meets_earlier(call);
+  deal_collective(work_item, call, plan);
+  // Blocks that share out the peers use other blocks' wires.
+  const bool swaps_wires =
+      !work_items_.empty() && (work_item.shares > 1 || work_items_.back().shares > 1);
+  work_item.waits_for_earlier = meets_earlier(call) || swaps_wires;
+  last_plan_ = &plan;
   work_items_.push_back(work_item);
   if (!is_reducing(call.signature.collective)) return;
   const Kernel needed = kernel_for(call.signature);
   kernel_ = kernel_.value_or(needed) == needed ? needed : Kernel::any;
+}
+
+void Batch::deal_collective(WorkItem& work_item, const Call& call, const DevicePlan& plan) const {
+  const Cut& cut = work_item.cut;
+  const int channels = work_item.lanes * std::min<std::size_t>(work_item.groups, cut.pieces);
+  // Where few pieces or the bound on wires leave blocks idle, they share out the peers.
+  if (even_form(call.signature.collective) == Collective::all_to_all)
+    work_item.shares = std::clamp(plan.most_blocks / channels, 1, ranks_);
+  work_item.blocks = channels * work_item.shares;
+  work_item.first_channel = message_channels;
+  // The straight-line kernels each have one kind of frame, so their calls must not mix the kinds.
+  if (!plan.form || is_uneven(call.signature.collective)) return;
+  const std::size_t longest = cut.locate(Step{}, 0, call.input, call.output).count * cut.element;
+  work_item.unflagged = longest > flagged_bytes;
 }
 
 bool Batch::meets_earlier(const Call& call) {
@@ -82,7 +112,11 @@ bool Batch::meets_earlier(const Call& call) {
     return Range{buffer.data,
                  buffer.data + extent_of(buffer, ranks_) * size_of(call.signature.type), written};
   };
-  const Range own[] = {range_of(call.input, false), range_of(call.output, true)};
+  const auto* scale = static_cast<const std::byte*>(call.device_scale);
+  const Range own[] = {
+      range_of(call.input, false),
+      range_of(call.output, true),
+      {scale, scale + (scale != nullptr ? size_of(call.signature.type) : 0), false}};
   const bool meets = std::ranges::any_of(touched_, [&](const Range& earlier) {
     return std::ranges::any_of(own, [&](const Range& range) {
       return (range.written || earlier.written) && range.begin < earlier.end &&
@@ -104,6 +138,7 @@ void Batch::add_message(const Call& call, const DevicePlan& plan) {
   for (std::size_t stripe = 0;
        stripe < std::min<std::size_t>(message_channels, work_item.cut.pieces); ++stripe) {
     work_item.first_group = work_item.first_channel = stripe;
+    if (stripe > 0) work_item.spoilage = {};
     stripes_.push_back(
         {receives, distance * message_channels + work_item.first_group, 0, work_item});
   }
@@ -133,7 +168,13 @@ int Batch::deal_stripes(int most_blocks) {
   return blocks;
 }
 
-std::span<const std::byte> Batch::finish(Launch& launch, int most_message_blocks) {
+std::span<const std::byte> Batch::finish(Launch& launch, int most_message_blocks,
+                                         std::span<const Wire> wires) {
+  if (work_items_.size() == 1 && stripes_.empty()) {
+    const WorkItem& only = work_items_[0];
+    if (describe_straight(launch, only, *last_plan_, wires, rank_))
+      kernel_ = straight_kernel(kernel(), only).value_or(kernel());
+  }
   launch.collectives = work_items_.size();
   launch.collective_blocks = 0;
   for (const WorkItem& work_item : work_items_)

@@ -17,8 +17,9 @@ class Batch {
   // receive.
   void add_message(const Call& call, const DevicePlan& plan);
 
-  // Fills in the launch's counts, and gives the bytes of the batch.
-  std::span<const std::byte> finish(Launch& launch, int most_message_blocks);
+  // Chooses the kernel, fills in what the launch lacks for it, and gives the bytes of the batch.
+  std::span<const std::byte> finish(Launch& launch, int most_message_blocks,
+                                    std::span<const Wire> wires);
   Kernel kernel() const { return kernel_.value_or(Kernel::sum_float32); }
   int blocks() const { return blocks_; }
 
@@ -38,6 +39,8 @@ class Batch {
 
   WorkItem work_item_of(const Call& call, const DevicePlan& plan, std::size_t piece_bytes);
   DeviceBuffer buffer_of(const Buffer& buffer, std::size_t element);
+  Spoilage spoilage_of(const Call& call) const;
+  void deal_collective(WorkItem& work_item, const Call& call, const DevicePlan& plan) const;
   bool meets_earlier(const Call& call);
   int deal_stripes(int most_blocks);
 
@@ -51,6 +54,7 @@ class Batch {
   std::vector<Range> touched_;  // by the collectives since the blocks last waited for each other
   std::vector<std::byte> bytes_;
   std::optional<Kernel> kernel_;
+  const DevicePlan* last_plan_ = nullptr;  // of a collective
   int blocks_ = 0;
 };
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "net/wire.hpp"
+#include "runtime/gpu/straight.hpp"
 #include "topology/gpu_layout.hpp"
 #include "transports/cuda_ipc/handshake.hpp"
 
@@ -69,6 +70,8 @@ const DevicePlan& DevicePlans::make(const Call& call) {
   const Plan& chosen = chooser_->find(call);
   DevicePlan& plan = collectives_[&chosen];
   plan.algorithm = chosen.algorithm;
+  plan.most_blocks = blocks_;
+  plan.form = form_of(*chosen.algorithm, even_form(call.signature.collective), ranks_);
   plan.work_item.lag = chosen.largest_lag;
   const int fan = chosen.algorithm->pairwise ? ranks_ : 1;
   plan.work_item.groups =

@@ -15,6 +15,8 @@ struct DevicePlan {
   WorkItem work_item{};  // as much as does not depend on the call
   std::vector<int> peers;
   bool needs_scratch = false;
+  int most_blocks = 0;
+  std::optional<Form> form;  // if it has straight-line kernels
 };
 
 class DevicePlans {

@@ -15,7 +15,8 @@ inline constexpr int kernels_at_once = 4;
 // For collectives. `multiprocessors` is the least that any rank has to itself.
 int gpu_block_count(const Layout& layout, const Settings& settings, int multiprocessors);
 
-std::size_t gpu_piece_bytes(const Settings& settings, std::size_t host_piece_bytes);
+std::size_t gpu_piece_bytes(const Layout& layout, const Settings& settings,
+                            std::size_t host_piece_bytes);
 
 // `sites` is by rank, and `network` is the link between hosts that the proxy uses. The size of a
 // piece is left to the caller.

@@ -34,7 +34,7 @@ GpuRank::GpuRank(Communicator& communicator, Device& device, std::size_t host_pi
     : device(device),
       communicator_(communicator),
       settings_(communicator.configuration.settings),
-      piece_bytes_(gpu_piece_bytes(settings_, host_piece_bytes)),
+      piece_bytes_(gpu_piece_bytes(communicator.layout, settings_, host_piece_bytes)),
       // Any other rank of this process may turn out to be on this GPU.
       message_blocks_(std::clamp(device.identity.multiprocessors / kernels_at_once /
                                      communicator.roster.ranks_in_this_process(),
@@ -214,7 +214,8 @@ void GpuRank::launch_batch(Calls calls) {
                    .scratch = scratch_ ? scratch_->data : nullptr,
                    .piece_bytes = static_cast<std::uint32_t>(piece_bytes_),
                    .channels = static_cast<std::uint32_t>(wiring_->channels)};
-  const std::span<const std::byte> bytes = batch_.finish(parameter, message_blocks_);
+  const std::span<const std::byte> bytes =
+      batch_.finish(parameter, message_blocks_, wiring_->wires());
   launcher_.launch(calls, batch_, bytes, parameter, *wiring_);
 }
 

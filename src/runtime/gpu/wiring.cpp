@@ -21,6 +21,7 @@ Wiring::Wiring(const Services& services, Control& control, Device& device, const
       settings_(settings),
       piece_bytes_(piece_bytes),
       table_(device.allocate(sizeof(Wire) * channels * services.roster.size(), Sharing::none)),
+      wires_(static_cast<std::size_t>(channels) * services.roster.size()),
       made_(services.roster.size()),
       shares_process_(services.roster.ranks_in_this_process() > 1),
       hooks_(std::move(hooks)) {
@@ -74,7 +75,7 @@ Task<> Wiring::make_wires(Reactor& reactor, Handshake& handshake, int peer, int 
   }
   holdings_.push_back(std::move(rings.holdings));
 
-  std::vector<Wire> wires(count);
+  const std::span wires = std::span(wires_).subspan(peer * channels + first, count);
   for (int i = 0; i < count; ++i) {
     wires[i].mine = reinterpret_cast<Ring*>(rings.mine + i * ring_bytes());
     wires[i].theirs = reinterpret_cast<Ring*>(rings.theirs + i * ring_bytes());

@@ -9,7 +9,7 @@
 namespace ringlet::core {
 
 // A large message goes over this many wires, with a block at each end of each.
-inline constexpr int message_channels = 4;
+inline constexpr int message_channels = 8;
 
 class Wiring {
  public:
@@ -20,6 +20,9 @@ class Wiring {
 
   const int channels;
   Wire* table() const { return reinterpret_cast<Wire*>(table_->data); }
+
+  // The table as it was first written, for its pointers.
+  std::span<const Wire> wires() const { return wires_; }
 
   bool has_message_wires(int peer) const { return made_[peer].messages > 0; }
   // Each blocks until those of the peers that lack the wires have asked too.
@@ -55,6 +58,7 @@ class Wiring {
   const Settings& settings_;
   std::size_t piece_bytes_;
   DeviceMemoryPtr table_;
+  std::vector<Wire> wires_;
   std::vector<Made> made_;
   bool shares_process_;
   std::vector<Holdings> holdings_;

@@ -1,0 +1,83 @@
+// How every kernel ends. The last block to finish counts the launch's calls. If any block has
+// failed, or an earlier kernel had, it also fills the launch's floating-point outputs with NaN.
+// No other block then reads or writes them, and no peer accepts what it reads there.
+#pragma once
+
+#include "kernels/cuda/reduce.cuh"
+#include "kernels/cuda/wait.cuh"
+
+namespace ringlet::core::gpu {
+
+RINGLET_DEVICE const std::byte* batch_of(const Launch& launch) {
+  return launch.batch != nullptr ? launch.batch : launch.small_batch;
+}
+
+struct BufferInBatch {
+  const DeviceBuffer& buffer;
+  const std::byte* batch;
+
+  RINGLET_DEVICE Block block(int rank) const {
+    if (buffer.uneven != 0)
+      return load(reinterpret_cast<const Block*>(batch + buffer.uneven) + rank);
+    return {buffer.per_rank ? rank * buffer.count : 0, buffer.count};
+  }
+};
+
+// Takes back what this rank lent over a wire. A reader fences between reading lent memory and
+// looking at `abandoned`, so it sees the word if it has read anything written after this fence.
+RINGLET_DEVICE void abandon_loans(Ring* theirs) {
+  store_relaxed(&theirs->abandoned, 1U);
+  fence();
+}
+
+// All ones is a NaN in every float type, at any alignment.
+RINGLET_DEVICE void fill_with_nan(std::byte* data, std::size_t bytes) {
+  const Pack ones{{~0U, ~0U, ~0U, ~0U}};
+  const std::size_t to_boundary = -reinterpret_cast<std::uintptr_t>(data) % pack_bytes;
+  const std::size_t head = to_boundary < bytes ? to_boundary : bytes;
+  if (thread_index() == 0) store_any(data, ones, head);
+  RINGLET_NO_UNROLL
+  for (std::size_t at = head + thread_index() * pack_bytes; at < bytes;
+       at += thread_count() * pack_bytes) {
+    store_any(data + at, ones, bytes - at < pack_bytes ? bytes - at : pack_bytes);
+  }
+}
+
+RINGLET_DEVICE void spoil_outputs(const Launch& launch) {
+  const auto* work_items = reinterpret_cast<const WorkItem*>(batch_of(launch));
+  const std::uint32_t count = launch.message_starts[block_count() - launch.collective_blocks];
+  RINGLET_NO_UNROLL
+  for (const WorkItem* work_item = work_items; work_item != work_items + count; ++work_item) {
+    const DeviceBuffer output = load(&work_item->output);
+    const Spoilage spoilage = load(&work_item->spoilage);
+    const std::size_t element = load(&work_item->cut.element);
+    RINGLET_NO_UNROLL
+    for (int rank = 0; rank < spoilage.blocks; ++rank) {
+      const Block block = BufferInBatch{output, batch_of(launch)}.block(rank);
+      if (rank != spoilage.kept)
+        fill_with_nan(output.data + block.offset * element, block.count * element);
+    }
+  }
+}
+
+// All threads call it with the same `fine`, after a barrier that follows their last access to the
+// caller's memory. If not fine, thread 0 must have abandoned the block's loans.
+RINGLET_DEVICE void finish(const Launch& launch, const Waiter& waiter, bool fine) {
+  DeviceState* state = launch.state;
+  const bool alone = block_count() == 1;
+  bool spoils = false;
+  if (thread_index() == 0) {
+    if (!fine) store_relaxed(&state->failed, 1U);
+    // Releases the block's accesses, its read of `calls` among them, to the last block.
+    if (alone || increment(&state->finished) + 1 == block_count()) {
+      store(&state->calls, waiter.first_call() + launch.collectives);
+      store(&state->arrivals, 0);
+      store(&state->finished, 0);
+      spoils = !alone && load_relaxed(&state->failed) != 0;
+    }
+  }
+  if (alone && fine) return;
+  if (barrier_any(spoils || alone)) spoil_outputs(launch);
+}
+
+}  // namespace ringlet::core::gpu
