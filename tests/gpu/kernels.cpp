@@ -57,9 +57,9 @@ std::vector<float> sums(int ranks, int round, std::size_t count) {
 }
 
 void expect_values(const std::vector<float>& got, const std::vector<float>& expected) {
-  const auto [own, other] = std::ranges::mismatch(got, expected);
-  const bool right = own == got.end() && other == expected.end();
-  CHECK_MESSAGE(right, "wrong value at ", own - got.begin(), " of ", expected.size());
+  const bool right = got == expected;
+  CHECK_MESSAGE(right, "wrong value at ", std::ranges::mismatch(got, expected).in1 - got.begin(),
+                " of ", expected.size());
 }
 
 void expect_nans(std::span<const float> got) {
