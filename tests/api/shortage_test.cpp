@@ -84,7 +84,10 @@ bool await(Condition condition, double seconds) {
 class Rank {
  public:
   Rank(Board& board, const Variant& variant, int rank)
-      : board_(board), report_(board.reports[rank]), variant_(variant), rank_(rank),
+      : board_(board),
+        report_(board.reports[rank]),
+        variant_(variant),
+        rank_(rank),
         config_({variant.transports, "RINGLET_TIMEOUT=20"}) {}
 
   void live() {
@@ -94,7 +97,9 @@ class Rank {
     if (rank_ == founders) {
       // It comes when rank 0 is about to grow, as a launcher would start it.
       await([&] { return board_.grow_id_set || board_.reports[0].done; }, 60);
-      if (board_.grow_id_set && stage("join", [&] { return ringlet_comm_init(&board_.grow_id, rank_, processes, config_, &larger); }))
+      if (board_.grow_id_set && stage("join", [&] {
+            return ringlet_comm_init(&board_.grow_id, rank_, processes, config_, &larger);
+          }))
         first_calls("calls after the grow", larger);
       return;
     }
@@ -106,19 +111,23 @@ class Rank {
       }
       return ringlet_comm_grow(world, &board_.grow_id, processes, config_, &larger);
     };
-    const bool finished = stage("set-up", [&] { return set_up(&world); }) && first_calls("first calls", world) &&
+    const bool finished =
+        stage("set-up", [&] { return set_up(&world); }) && first_calls("first calls", world) &&
         stage("split", [&] { return ringlet_comm_split(world, 0, rank_, config_, &child); }) &&
-        first_calls("calls after the split", child) && stage("grow", grow) && first_calls("calls after the grow", larger);
+        first_calls("calls after the split", child) && stage("grow", grow) &&
+        first_calls("calls after the grow", larger);
     // Ranks that the error found in another communicator wait there. A program that gives up
     // tells them, and an earlier error stays.
     for (ringlet_comm_t comm : {world, child, larger}) {
-      if (!finished && comm != nullptr && rank_ == variant_.victim) ringlet_comm_abort(comm, "it gave up");
+      if (!finished && comm != nullptr && rank_ == variant_.victim)
+        ringlet_comm_abort(comm, "it gave up");
     }
   }
 
  private:
   ringlet_result_t set_up(ringlet_comm_t* comm) {
-    if (!variant_.uses_store) return ringlet_comm_init_at(board_.root, rank_, founders, config_, comm);
+    if (!variant_.uses_store)
+      return ringlet_comm_init_at(board_.root, rank_, founders, config_, comm);
     ringlet_store_t store = RINGLET_STORE_INIT;
     store.context = &board_;
     store.set = [](void* context, const char*, const void* value, size_t bytes) {
@@ -144,15 +153,20 @@ class Rank {
     int got = -1;
     const bool done = stage(name, [&] {
       ringlet_request_t request = nullptr;
-      ringlet_result_t code = ringlet_all_reduce(comm, &sums[0], &sums[0], 1, RINGLET_INT32, RINGLET_SUM, nullptr, nullptr);
+      ringlet_result_t code = ringlet_all_reduce(comm, &sums[0], &sums[0], 1, RINGLET_INT32,
+                                                 RINGLET_SUM, nullptr, nullptr);
       if (code == RINGLET_SUCCESS)
-        code = ringlet_all_reduce(comm, &sums[1], &sums[1], 1, RINGLET_INT32, RINGLET_MAX, nullptr, &request);
+        code = ringlet_all_reduce(comm, &sums[1], &sums[1], 1, RINGLET_INT32, RINGLET_MAX, nullptr,
+                                  &request);
       if (code == RINGLET_SUCCESS) code = ringlet_request_wait(request);
-      if (code == RINGLET_SUCCESS) code = ringlet_send(comm, &rank_, 1, RINGLET_INT32, (rank_ + 1) % size, nullptr, nullptr);
-      if (code == RINGLET_SUCCESS) code = ringlet_recv(comm, &got, 1, RINGLET_INT32, before, nullptr, nullptr);
+      if (code == RINGLET_SUCCESS)
+        code = ringlet_send(comm, &rank_, 1, RINGLET_INT32, (rank_ + 1) % size, nullptr, nullptr);
+      if (code == RINGLET_SUCCESS)
+        code = ringlet_recv(comm, &got, 1, RINGLET_INT32, before, nullptr, nullptr, nullptr);
       return code;
     });
-    report_.wrong |= done && (sums != std::array{size * (size + 1) / 2, 100 * (size - 1)} || got != before);
+    report_.wrong |=
+        done && (sums != std::array{size * (size + 1) / 2, 100 * (size - 1)} || got != before);
     return done;
   }
 
@@ -180,8 +194,10 @@ class Rank {
 class Trial {
  public:
   Trial(int variant, long number)
-      : variant_(variant), number_(number),
-        board_(*static_cast<Board*>(mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0))) {
+      : variant_(variant),
+        number_(number),
+        board_(*static_cast<Board*>(mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE,
+                                         MAP_SHARED | MAP_ANONYMOUS, -1, 0))) {
     // Bound but not listening, it keeps the port for the root, which may bind it too.
     const int yes = 1;
     setsockopt(port_, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
@@ -210,15 +226,19 @@ class Trial {
   bool judge(double seconds) const {
     bool failed = false;
     bool right = true;
-    std::string story = fmt::format("TEST_SHORTAGE_ONLY=\"{} {}\": {} failed on rank {}", variant_, number_,
+    std::string story = fmt::format(
+        "TEST_SHORTAGE_ONLY=\"{} {}\": {} failed on rank {}", variant_, number_,
         board_.sabotaged != nullptr ? board_.sabotaged : "nothing", variants[variant_].victim);
     for (const Report& report : board_.reports) {
-      const bool blames_victim = report.blamed_count == 1 && report.blamed == variants[variant_].victim;
+      const bool blames_victim =
+          report.blamed_count == 1 && report.blamed == variants[variant_].victim;
       failed |= report.code != RINGLET_SUCCESS;
       right &= report.done && !report.wrong && report.seconds < seconds &&
                (report.code == RINGLET_SUCCESS || (blames_victim && board_.sabotaged != nullptr));
-      story += fmt::format("\n  {}{}{}, {:.2f} s, blames {}: {}", report.done ? "" : "HUNG OR CRASHED in ", report.wrong ? "WRONG " : "",
-          report.stage != nullptr ? report.stage : "nothing", report.seconds, report.blamed_count > 0 ? report.blamed : -1, report.message);
+      story += fmt::format("\n  {}{}{}, {:.2f} s, blames {}: {}",
+                           report.done ? "" : "HUNG OR CRASHED in ", report.wrong ? "WRONG " : "",
+                           report.stage != nullptr ? report.stage : "nothing", report.seconds,
+                           report.blamed_count > 0 ? report.blamed : -1, report.message);
     }
     CHECK_MESSAGE(right, story);
     return failed;
@@ -226,7 +246,8 @@ class Trial {
 
  private:
   bool all_done() const {
-    return std::all_of(std::begin(board_.reports), std::end(board_.reports), [](const Report& report) { return report.done.load(); });
+    return std::all_of(std::begin(board_.reports), std::end(board_.reports),
+                       [](const Report& report) { return report.done.load(); });
   }
 
   [[noreturn]] void be_rank(int rank) {
@@ -291,7 +312,9 @@ TEST_CASE("whichever system call or allocation fails, all ranks go on or blame t
         return true;
       });
     }
-    MESSAGE(fmt::format("variant {}: {} trials of {} uses; {} met the failure, and {} ended in an error", variant, tried, uses, struck, failed));
+    MESSAGE(fmt::format(
+        "variant {}: {} trials of {} uses; {} met the failure, and {} ended in an error", variant,
+        tried, uses, struck, failed));
     CHECK_GT(failed, 0);
   }
 }

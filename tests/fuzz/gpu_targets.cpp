@@ -48,6 +48,10 @@ class HeapDevice final : public Device {
   }
   void flush_nic_writes() override {}
   std::unique_ptr<DeviceQueue> make_queue() override { return nullptr; }
+  std::optional<Obstacle> stream_obstacle(void* /*stream*/) override { return std::nullopt; }
+  void fill(std::span<std::byte> memory, std::uint8_t value, void* /*stream*/) override {
+    std::memset(memory.data(), value, memory.size());
+  }
   bool capturing(void* /*stream*/) override { return false; }
   std::shared_ptr<DeviceEvent> mark(void* /*stream*/) override { return nullptr; }
   std::optional<Obstacle> sharing_hazard(int /*ranks*/) override { return std::nullopt; }
@@ -91,7 +95,7 @@ void proxied_frames(Parts parts) {
   std::vector<Descriptor> near(1);
   Descriptor far;
   std::tie(near[0], far) = socket_pair();
-  Bridge bridge(make_tcp_link(std::move(near), piece_bytes), inbound->ring, outbound->ring,
+  Bridge bridge(0, make_tcp_link(std::move(near), piece_bytes), inbound->ring, outbound->ring,
                 piece_bytes, nullptr);
   while (!parts.empty()) {
     feed(far, parts.next());

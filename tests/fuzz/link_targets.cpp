@@ -219,8 +219,10 @@ void shm_inline_slots(Parts parts) {
   const Mapping mapping(region, 0, bytes);
   Reactor reactor;
   auto [near, far] = connection_pair(reactor);
-  send_token(far.socket(), &region);
-  send_token(far.socket(), &heap);
+  send_descriptor(far.socket(), region);
+  send_descriptor(far.socket(), heap);  // for the pipe that shows the peer's exit
+  send_descriptor(far.socket(), heap);
+  far.send_now("");
   const auto link =
       reactor.finish(shm_transport.establish(std::move(near), listener_terms(shm_piece)));
 
