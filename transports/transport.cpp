@@ -23,7 +23,8 @@ Task<> until(Reactor& reactor, Link& link, unsigned interests, Deadline deadline
     const std::optional<pollfd> target = link.arm(interests);
     if (!target) fail(RINGLET_ERROR_PEER, "the link closed during its test");
     bool ready = false;
-    if (!condition()) ready = co_await reactor.ready(target->fd, target->events, deadline, &links_under_test);
+    if (!condition())
+      ready = co_await reactor.ready(target->fd, target->events, deadline, &links_under_test);
     link.disarm(ready ? target->events : 0);
     if (ready) reactor.notify(&links_under_test);
   }

@@ -1,6 +1,7 @@
 #include "control/connection_broker.hpp"
 
 #include "control/link_broker.hpp"
+#include "control/losses.hpp"
 
 namespace ringlet::core {
 
@@ -38,7 +39,7 @@ Task<> ConnectionBroker::dial(int peer, Topic topic) {
     reason = current_error().what();
   }
   co_await context_.reactor.sleep(after(notice_seconds));
-  context_.errors.fail_unreachable(peer, reason);
+  co_await report_unreachable(context_, peer, reason);
 }
 
 void ConnectionBroker::park(Connection connection, int peer, Topic topic) {

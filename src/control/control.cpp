@@ -12,8 +12,8 @@ constexpr double greeting_seconds = 60;
 constexpr std::chrono::milliseconds join_tick(20);
 
 LinkTerms with_linger(LinkTerms terms, std::shared_ptr<Linger> linger) {
- terms.linger = std::move(linger);
- return terms;
+  terms.linger = std::move(linger);
+  return terms;
 }
 
 }  // namespace
@@ -22,7 +22,8 @@ Control::Control(const Roster& roster, ErrorState& errors, const CallSequence& c
                  Presence presence, std::vector<const Transport*> transports,
                  const LinkTerms& terms, Deadline deadline)
     : presence_(std::move(presence)),
-      calls_(calls), linger_(Linger::make(terms.settings->timeout)),
+      calls_(calls),
+      linger_(Linger::make(terms.settings->timeout)),
       context_(presence_.thread().reactor, roster, errors),
       links_(context_, std::move(transports), with_linger(terms, linger_)),
       inquiry_(context_, calls),
@@ -32,7 +33,10 @@ Control::Control(const Roster& roster, ErrorState& errors, const CallSequence& c
     ControlThread& thread = presence_.thread();
     errors.connect(
         [&thread, this](const Notice& notice) { thread.mesh.spread(context_.key(), notice); },
-        [this] { linger_->give_up(); context_.doorbell.ring(); });
+        [this] {
+          linger_->give_up();
+          context_.doorbell.ring();
+        });
     {
       const Reactor::Pause pause(thread.reactor);
       thread.add(context_.key(), *this);
@@ -49,7 +53,10 @@ Control::Control(const Roster& roster, ErrorState& errors, const CallSequence& c
   }
 }
 
-Control::~Control() { linger_->wait(); leave(); }
+Control::~Control() {
+  linger_->wait();
+  leave();
+}
 
 // Afterwards the control thread no longer touches this object.
 void Control::leave() {

@@ -18,7 +18,8 @@ void ErrorState::fail(const Error& error) { hear({Notice::Kind::failure, named(e
 
 void ErrorState::fail_here(const Error& error) {
   if (error.what() == malformed_message && error.ranks().size() == 1) {
-    return fail(error.reworded(fmt::format("{} sent rank {} a malformed frame", roster_.describe(error.ranks()[0]), roster_.rank)));
+    return fail(error.reworded(fmt::format("{} sent rank {} a malformed frame",
+                                           roster_.describe(error.ranks()[0]), roster_.rank)));
   }
   fail({error.code(),
         fmt::format("{} failed: {}", roster_.describe(roster_.rank), error.what()),

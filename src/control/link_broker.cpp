@@ -4,6 +4,7 @@
 
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "control/losses.hpp"
 
 namespace ringlet::core {
 namespace {
@@ -73,8 +74,9 @@ Task<> LinkBroker::obtain(LinkKey key) {
     // The peer may have made the link from its end, used it and left.
     if (!result.failure || state.made || state.answering > 0) continue;
     if (result.outcome == Outcome::one_sided && state.own_fault) throw Error(*state.own_fault);
-    if (!is_own_fault(*result.failure))
-      context_.errors.fail_unreachable(key.peer, result.failure->what());
+    if (is_own_fault(*result.failure)) continue;
+    const std::string reasons = result.failure->what();
+    co_await report_unreachable(context_, key.peer, reasons);
   }
 }
 

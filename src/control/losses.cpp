@@ -3,6 +3,15 @@
 #include "base/text.hpp"
 
 namespace ringlet::core {
+namespace {
+
+// A host that refuses or closes a connection is still there.
+bool shows_life(std::string_view reasons) {
+  return reasons.find(system_reason(ECONNREFUSED)) != std::string::npos ||
+         reasons.find(connection_closed) != std::string::npos;
+}
+
+}  // namespace
 
 Task<> report_loss(ControlContext& rank, int peer, std::string reason) {
   const Roster& roster = rank.roster;
@@ -22,6 +31,22 @@ Task<> report_loss(ControlContext& rank, int peer, std::string reason) {
   }
   rank.errors.note_death(
       {RINGLET_ERROR_PEER, fmt::format("{} {}", roster.describe(peer), fate), lost});
+}
+
+Task<> report_unreachable(ControlContext& rank, int peer, std::string reasons) {
+  const Roster& roster = rank.roster;
+  const std::vector<int> lost = roster.ranks_on_host_of(peer);
+  if (lost.size() > 1 && !roster.shares_host(peer) && !shows_life(reasons)) {
+    const bool host_answers = co_await rank.answers(lost[lost[0] == peer ? 1 : 0]);
+    if (!host_answers) {
+      rank.errors.note_death(
+          {RINGLET_ERROR_PEER,
+           fmt::format("{} is gone, or cannot be reached from rank {}: {}; {} are on that host",
+                       roster.describe(peer), roster.rank, reasons, format_ranks(lost)),
+           lost});
+    }
+  }
+  rank.errors.fail_unreachable(peer, reasons);
 }
 
 }  // namespace ringlet::core

@@ -1,4 +1,4 @@
-// What it means when a mesh channel ends without a neighbour's goodbye.
+// Decides who is lost, when a mesh channel ends without a goodbye or a peer cannot be dialed.
 #pragma once
 
 #include "control/context.hpp"
@@ -7,5 +7,7 @@ namespace ringlet::core {
 
 // Finds out whether the peer has died, has lost its host or is only cut off, and notes the death.
 Task<> report_loss(ControlContext& rank, int peer, std::string reason);
+// Fails the communicator. If the peer's whole host is silent, the error lists all its ranks.
+Task<> report_unreachable(ControlContext& rank, int peer, std::string reasons);
 
 }  // namespace ringlet::core

@@ -190,7 +190,8 @@ Task<Descriptor> accept_next(Reactor& reactor, const Descriptor& listener) {
 }
 
 Descriptor datagram_socket(std::optional<std::uint64_t> address) {
-  Descriptor made = Descriptor::checked(socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "create a socket");
+  Descriptor made = Descriptor::checked(
+      socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "create a socket");
   if (!address) return made;
   const SocketAddress name = datagram_address(*address);
   if (bind(made.get(), &name.any, name.size) < 0) fail_system("name a socket");

@@ -60,7 +60,8 @@ std::uint64_t host_identity() {
   std::string kernel;
   std::ifstream file("/proc/sys/kernel/random/boot_id");
   // Going by the name this once would put the rank on a host of its own.
-  if (!file && (errno == EMFILE || errno == ENFILE || errno == ENOMEM)) fail_system("read the boot id");
+  if (!file && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
+    fail_system("read the boot id");
   file.exceptions(std::ios::badbit);
   if (file) file >> kernel;
   if (utsname system{}; kernel.empty() && uname(&system) == 0) kernel = system.nodename;

@@ -1,4 +1,5 @@
-// Who is at fault, and who is not: limits, malformed frames, suspension, and ranks that leave early.
+// Who is at fault, and who is not: limits, malformed frames, suspension, and ranks that leave
+// early.
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -28,7 +29,8 @@ std::set<int> tcp_connections() {
   for (int number = 3; number < 200; ++number) {
     sockaddr_storage peer{};
     socklen_t size = sizeof peer;
-    if (getpeername(number, reinterpret_cast<sockaddr*>(&peer), &size) == 0 && peer.ss_family == AF_INET)
+    if (getpeername(number, reinterpret_cast<sockaddr*>(&peer), &size) == 0 &&
+        peer.ss_family == AF_INET)
       numbers.insert(number);
   }
   return numbers;
@@ -66,7 +68,8 @@ TEST_CASE("a rank that is out of descriptors is blamed, with its limit, whicheve
         if (comm.rank() == 1) shortage.emplace();
         world.barrier();
         if (comm.rank() == late) sleep_seconds(0.2);
-        expect_error(RINGLET_ERROR_SYSTEM, {"rank 1 (host", "the limit is 97 open files"}, [&] { comm.barrier(); });
+        expect_error(RINGLET_ERROR_SYSTEM, {"rank 1 (host", "the limit is 97 open files"},
+                     [&] { comm.barrier(); });
         CHECK(last_blamed() == std::vector{1});
       }
       world.barrier();  // which needed no descriptor, and so has not failed
@@ -85,7 +88,8 @@ TEST_CASE("a malformed frame is its sender's fault") {
       call();
       if (comm.rank() == 1) {
         const std::string junk(64, '\xff');
-        for (const int number : tcp_connections()) send(number, junk.data(), junk.size(), MSG_NOSIGNAL);
+        for (const int number : tcp_connections())
+          send(number, junk.data(), junk.size(), MSG_NOSIGNAL);
       }
       expect_error(RINGLET_ERROR_PEER, {"rank 1 (host", "sent rank 0 a malformed frame"}, [&] {
         if (comm.rank() == 0) call();
@@ -127,7 +131,8 @@ TEST_CASE("a receive from any rank gets what was sent, and fails once all others
     if (comm.rank() != 0) return;
     comm.recv(value, RINGLET_ANY_SOURCE);
     CHECK_EQ(value[0], 12);
-    expect_error(RINGLET_ERROR_PEER, {"every other rank has exited"}, [&] { comm.recv(value, RINGLET_ANY_SOURCE); });
+    expect_error(RINGLET_ERROR_PEER, {"every other rank has exited"},
+                 [&] { comm.recv(value, RINGLET_ANY_SOURCE); });
   });
 }
 

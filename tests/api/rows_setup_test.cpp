@@ -203,13 +203,14 @@ TEST_CASE("a control connection that is cut between living ranks is not called a
     const Communicator comm(id, helper.rank(), 2, Config());
     helper.barrier();
     for (const long number : unix_connections()) {
-      if (helper.rank() == 0 && !inherited.contains(number)) syscall(SYS_shutdown, number, SHUT_RDWR);
+      if (helper.rank() == 0 && !inherited.contains(number))
+        syscall(SYS_shutdown, number, SHUT_RDWR);
     }
     // They share their connections, so both hear of it.
     for (const Communicator* each : {&comm, static_cast<const Communicator*>(&helper)}) {
-    expect_error(RINGLET_ERROR_PEER, {"is alive, but its connection to rank"}, [&] {
-      for (;; sleep_seconds(0.01)) each->throw_if_failed();
-    });
+      expect_error(RINGLET_ERROR_PEER, {"is alive, but its connection to rank"}, [&] {
+        for (;; sleep_seconds(0.01)) each->throw_if_failed();
+      });
     }
     // Neither may leave while the other still asks whether it lives.
     Communicator(last, helper.rank(), 2, Config()).barrier();

@@ -61,15 +61,17 @@ using ringlet::test::strikes;
   return memory;
 }
 [[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, std::size_t /*bytes*/) noexcept {
+  std::free(memory);
+}
 
 // NOLINTBEGIN(bugprone-macro-parentheses,readability-inconsistent-declaration-parameter-name)
-#define FAILING(Result, name, error, failure, parameters, ...) \
-  extern "C" Result name parameters { \
+#define FAILING(Result, name, error, failure, parameters, ...)                                \
+  extern "C" Result name parameters {                                                         \
     static const auto real = reinterpret_cast<Result(*) parameters>(dlsym(RTLD_NEXT, #name)); \
-    if (!strikes(Resource::system_call, #name)) return real(__VA_ARGS__); \
-    errno = error; \
-    return failure; \
+    if (!strikes(Resource::system_call, #name)) return real(__VA_ARGS__);                     \
+    errno = error;                                                                            \
+    return failure;                                                                           \
   }
 
 // clang-format off

@@ -83,7 +83,8 @@ TEST_CASE("a death shows in every communicator that shares the connection") {
     if (comms[0].rank() == 1) raise(SIGKILL);
     std::vector<int> nothing(1);
     for (const Communicator& comm : comms) {
-      expect_error(RINGLET_ERROR_PEER, {"rank 1 (host", "died"}, [&] { comm.recv(nothing, RINGLET_ANY_SOURCE); });
+      expect_error(RINGLET_ERROR_PEER, {"rank 1 (host", "died"},
+                   [&] { comm.recv(nothing, RINGLET_ANY_SOURCE); });
     }
     use(survivors, 3);
   });
@@ -96,14 +97,16 @@ TEST_CASE("a rank that destroys one communicator is gone from that one only") {
     if (world.rank() == 1) {
       child = {};
     } else {
-      expect_error(RINGLET_ERROR_PEER, {"rank 1 (host", "destroyed its communicator"}, [&] { child.barrier(); });
+      expect_error(RINGLET_ERROR_PEER, {"rank 1 (host", "destroyed its communicator"},
+                   [&] { child.barrier(); });
     }
     use(world, 2);
   });
 }
 
 TEST_CASE("a forked child makes communicators with a control thread of its own") {
-  if (sanitized) return;  // ThreadSanitizer lets no forked child of a threaded process start threads
+  if (sanitized)
+    return;  // ThreadSanitizer lets no forked child of a threaded process start threads
   run_processes({0, 0}, {}, [](Communicator& world) {
     use(world, 1);
     ringlet_id_t id = world.rank() == 0 ? create_id(Config()) : ringlet_id_t{};

@@ -49,11 +49,11 @@ struct Heap {
 
   // A forked child starts a file of its own.
   void open() {
- if (owner == getpid()) return;
- file = create_shared_file("ringlet-heap");
- owner = getpid();
- end = 0;
-}
+    if (owner == getpid()) return;
+    file = create_shared_file("ringlet-heap");
+    owner = getpid();
+    end = 0;
+  }
 
   // The allocation that holds the address, or else the next one.
   auto from(std::uintptr_t address) {
@@ -149,9 +149,10 @@ std::shared_ptr<RegisteredMemory> heap_hold(const std::byte* memory) {
 }
 
 const Descriptor& heap_file() {
- const std::lock_guard lock(heap().mutex);
- heap().open();
- return heap().file; }
+  const std::lock_guard lock(heap().mutex);
+  heap().open();
+  return heap().file;
+}
 
 void heap_revoke(std::byte* memory, std::size_t bytes) {
   const std::lock_guard lock(heap().mutex);

@@ -75,8 +75,8 @@ void PeerProcess::check_all() {
 }
 
 void PeerProcess::wake(std::uint64_t address) const {
-  // A socket also refuses once too many of its datagrams lie unread anywhere. A new one refuses only
-  // if this sleeper's queue is full, which wakes it as well.
+  // A socket also refuses once too many of its datagrams lie unread anywhere. A new one refuses
+  // only if this sleeper's queue is full, which wakes it as well.
   if (!send_datagram(socket_, address)) send_datagram(datagram_socket(), address);
 }
 
@@ -87,8 +87,10 @@ Sleeper& Sleeper::of_this_thread() {
 }
 
 Sleeper::Sleeper()
-    : address_(random_key()), socket_(datagram_socket(address_)),
-      events_(Descriptor::checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")), forks_(fork_count) {
+    : address_(random_key()),
+      socket_(datagram_socket(address_)),
+      events_(Descriptor::checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")),
+      forks_(fork_count) {
   if (!add_to(events_, socket_, EPOLLIN, Event::wake_up)) fail_system("watch a socket");
 }
 

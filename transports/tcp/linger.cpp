@@ -33,7 +33,8 @@ void wait_at_exit(int status, void* /*argument*/) {
 bool is_delivered(int socket) {
   int unacknowledged = 0;
   pollfd closed{socket, POLLRDHUP, 0};
-  return ioctl(socket, SIOCOUTQ, &unacknowledged) < 0 || unacknowledged == 0 || poll(&closed, 1, 0) > 0;
+  return ioctl(socket, SIOCOUTQ, &unacknowledged) < 0 || unacknowledged == 0 ||
+         poll(&closed, 1, 0) > 0;
 }
 
 }  // namespace
@@ -75,7 +76,8 @@ void Linger::wait() noexcept {
   const Deadline deadline = after(seconds_, running_now());
   for (double pause = 50e-6; !given_up_ && !all_delivered(); pause = std::min(2 * pause, 0.01)) {
     if (running_now() >= deadline) {
-      log(RINGLET_LOG_WARNING, "a peer has not taken what this rank sent, within {:g} s of its leaving", seconds_);
+      log(RINGLET_LOG_WARNING,
+          "a peer has not taken what this rank sent, within {:g} s of its leaving", seconds_);
       return;
     }
     std::this_thread::sleep_for(std::chrono::duration<double>(pause));

@@ -106,6 +106,7 @@ class TcpLink final : public Link {
 
   std::optional<pollfd> arm(unsigned interests) override {
     if (closed_) return std::nullopt;
+    if (broken_ != nullptr) return pollfd{broken_->socket.get(), POLLIN | POLLOUT, 0};
     if (events_) return pollfd{events_.get(), POLLIN, 0};
     const int events = ((interests & wants_frame) != 0 ? POLLIN : 0) |
                        ((interests & wants_room) != 0 ? POLLOUT : 0);
@@ -113,6 +114,8 @@ class TcpLink final : public Link {
   }
 
   void disarm(short found) override {
+    // Only now, so that the caller looks once more for frames that came before the reset.
+    closed_ |= broken_ != nullptr;
     epoll_event seen[max_tcp_sockets];
     if (events_ && found != 0) epoll_wait(events_.get(), seen, max_tcp_sockets, 0);
   }
@@ -140,7 +143,7 @@ class TcpLink final : public Link {
       message.msg_iovlen = 2;
       const ssize_t count = sendmsg(strand.socket.get(), &message, MSG_NOSIGNAL);
       if (count < 0) {
-        note_error("send from");
+        if (is_lost("send from")) broken_ = &strand;
         return false;
       }
       std::size_t left = count;
@@ -155,15 +158,16 @@ class TcpLink final : public Link {
 
   std::size_t read(const Strand& strand, std::span<std::byte> place) {
     const ssize_t count = recv(strand.socket.get(), place.data(), place.size(), 0);
-    if (count == 0) closed_ = true;
-    if (count < 0) note_error("receive into");
+    if (count == 0 || (count < 0 && is_lost("receive into"))) closed_ = true;
     return std::max<ssize_t>(count, 0);
   }
 
-  void note_error(const char* action) {
+  // After a failed system call. Throws if the fault is this process's own.
+  static bool is_lost(const char* action) {
     const int reason = errno;
-    if (reason == EFAULT || is_shortage(reason)) fail_system(fmt::format("{} the call's buffer", action), reason);
-    if (reason != EAGAIN) closed_ = true;
+    if (reason == EFAULT || is_shortage(reason))
+      fail_system(fmt::format("{} the call's buffer", action), reason);
+    return reason != EAGAIN;
   }
 
   // Reads the next header, and decides where its payload goes.
@@ -200,6 +204,7 @@ class TcpLink final : public Link {
   Descriptor events_;  // of all the sockets, if there are several
   std::size_t piece_bytes_;
   bool closed_ = false;
+  const Strand* broken_ = nullptr;  // a send on it has failed
 
   Mapping outbox_;
   FrameHeader header_;
@@ -220,7 +225,8 @@ Task<std::unique_ptr<Link>> establish(Connection connection, LinkTerms terms) {
 
 }  // namespace
 
-std::unique_ptr<Link> make_tcp_link(std::vector<Descriptor> sockets, std::size_t piece_bytes, std::shared_ptr<Linger> linger) {
+std::unique_ptr<Link> make_tcp_link(std::vector<Descriptor> sockets, std::size_t piece_bytes,
+                                    std::shared_ptr<Linger> linger) {
   auto link = std::make_unique<TcpLink>(std::move(sockets), piece_bytes);
   if (linger) link->use_linger(std::move(linger));
   return link;

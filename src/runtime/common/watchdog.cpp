@@ -49,7 +49,11 @@ void Watchdog::look_for_senders(Operation& operation, Deadline now) {
   std::vector<int> peers(roster_.size());
   std::iota(peers.begin(), peers.end(), 0);
   std::erase(peers, roster_.rank);
-  errors_.fail({RINGLET_ERROR_PEER, fmt::format("{} cannot complete on rank {}: every other rank has exited or destroyed its communicator", stall_of(operation, CallSequence::nobody).what, roster_.rank), peers});
+  errors_.fail({RINGLET_ERROR_PEER,
+                fmt::format("{} cannot complete on rank {}: every other rank has exited or "
+                            "destroyed its communicator",
+                            stall_of(operation, CallSequence::nobody).what, roster_.rank),
+                peers});
 }
 
 Deadline Watchdog::tend_in_running_time(Operation& operation, int peer, Deadline now) {
@@ -58,7 +62,8 @@ Deadline Watchdog::tend_in_running_time(Operation& operation, int peer, Deadline
   if (stall.condemned) return never;
   if (stall.since == never) {
     stall.since = now;
-    if (!call.is_point_to_point() || (peer == CallSequence::nobody && roster_.size() > 1)) stall.next_comparison = after(first_comparison_seconds, now);
+    if (!call.is_point_to_point() || (peer == CallSequence::nobody && roster_.size() > 1))
+      stall.next_comparison = after(first_comparison_seconds, now);
   }
   const Deadline stalled = after(stall_seconds, stall.since);
   if (now >= stalled) {

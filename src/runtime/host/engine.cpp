@@ -190,6 +190,9 @@ Deadline Engine::arm(std::vector<pollfd>& descriptors) {
     }
     if (!halted_) next = tend();
   });
+  // A closed link may still hold messages for later receives. Only a stuck pass shows that it has
+  // none.
+  std::fill(closed_for_messages_.begin(), closed_for_messages_.end(), false);
   return next;
 }
 

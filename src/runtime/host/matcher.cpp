@@ -215,8 +215,8 @@ bool Matcher::awaits_frame(int rank, const Peer& peer) const {
 bool Matcher::read(int rank, Peer& peer, Link& link) {
   int frames = 0;
   try {
-  while (frames < frames_per_advance && awaits_frame(rank, peer) && read_frame(rank, peer, link))
-    ++frames;
+    while (frames < frames_per_advance && awaits_frame(rank, peer) && read_frame(rank, peer, link))
+      ++frames;
   } catch (...) {
     rethrow_from(rank);
   }
@@ -302,7 +302,8 @@ void Matcher::match(Operation& receive, const Message& message) {
     peer.accepts.emplace_back(sent.call, &receive);
     return;
   } else {
-    if (message.header.bytes != receive.bytes) throw Error(RINGLET_ERROR_PEER, std::string(malformed_message), {source});
+    if (message.header.bytes != receive.bytes)
+      throw Error(RINGLET_ERROR_PEER, std::string(malformed_message), {source});
     copy_bytes(call.output.data, message.payload, receive.bytes);
     peer.matched += receive.bytes + overhead;
     return_credit(source, peer);

@@ -35,11 +35,20 @@ void inherit_failure(Communicator& parent, Communicator& child,
 SharedCommunicator shrink(Communicator& parent, const Configuration& configuration,
                           const std::vector<int>& excluded) {
   const Deadline deadline = after(configuration.settings.timeout, running_now());
-  Presence presence = Presence::listening(configuration.settings);
-  presence.info.placement.host = parent.layout.host_of[parent.rank];
-  Roster roster = parent.control().shrink(excluded, presence.info, deadline);
-  return std::make_shared<Communicator>(configuration, std::move(roster), std::move(presence),
-                                        deadline);
+  try {
+    Presence presence = Presence::listening(configuration.settings);
+    presence.info.placement.host = parent.layout.host_of[parent.rank];
+    Roster roster = parent.control().shrink(excluded, presence.info, deadline);
+    return std::make_shared<Communicator>(configuration, std::move(roster), std::move(presence),
+                                          deadline);
+  } catch (...) {
+    const Error error = current_error();
+    if (!is_own_fault(error)) throw;
+    throw Error(
+        error.code(),
+        fmt::format("shrink failed on {}: {}", parent.roster.describe(parent.rank), error.what()),
+        {parent.rank});
+  }
 }
 
 SharedCommunicator split(Communicator& parent, const Configure& configure, int color, int key) {
