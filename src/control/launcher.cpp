@@ -107,7 +107,7 @@ Meeting meeting_by_name(const Settings& settings) {
 
 bool has_launcher() { return find_dialect() != nullptr; }
 
-Launcher read_launcher(const Settings& settings) {
+LaunchedJob read_launcher(const Settings& settings) {
   const Dialect* dialect = find_dialect();
   if (dialect == nullptr) return {};
   const std::int64_t size = read_number(dialect->size, dialect->rank);
@@ -115,7 +115,7 @@ Launcher read_launcher(const Settings& settings) {
   if (size == 1 && !environment_variable(dialect->rank)) return {};
   const std::int64_t rank = read_number(dialect->rank, dialect->size);
   check_rank(rank, static_cast<int>(size), dialect->rank);
-  Launcher launcher{static_cast<int>(rank), static_cast<int>(size), {}, "localhost", true};
+  LaunchedJob launcher{static_cast<int>(rank), static_cast<int>(size), {}, "localhost", true};
   if (size == 1) return launcher;
   if (const std::optional<HostAndPort> root = read_root(settings, *dialect, launcher.size))
     return launcher_at(*root, launcher.rank, launcher.size, settings);
@@ -125,8 +125,8 @@ Launcher read_launcher(const Settings& settings) {
   return launcher;
 }
 
-Launcher launcher_at(const HostAndPort& root, int rank, int size, const Settings& settings) {
-  Launcher launcher{rank, size, meeting_by_name(settings), root.host, names_loopback(root.host)};
+LaunchedJob launcher_at(const HostAndPort& root, int rank, int size, const Settings& settings) {
+  LaunchedJob launcher{rank, size, meeting_by_name(settings), root.host, names_loopback(root.host)};
   Endpoint& endpoint = launcher.meeting.root = {resolve(root.host, settings.family), root.port};
   // "localhost" resolves to ::1 even where IPv6 is switched off.
   std::stable_partition(endpoint.addresses.begin(), endpoint.addresses.end(),

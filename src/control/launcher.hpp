@@ -5,7 +5,7 @@
 
 namespace ringlet::core {
 
-struct Launcher {
+struct LaunchedJob {
   int rank = 0;
   int size = 1;
   Meeting meeting;        // empty for one rank
@@ -15,9 +15,9 @@ struct Launcher {
 
 // Whether any launcher has given this process a rank.
 bool has_launcher();
-Launcher read_launcher(const Settings& settings);
+LaunchedJob read_launcher(const Settings& settings);
 // For a caller who knows these without one.
-Launcher launcher_at(const HostAndPort& root, int rank, int size, const Settings& settings);
+LaunchedJob launcher_at(const HostAndPort& root, int rank, int size, const Settings& settings);
 
 // The first of a Slurm list such as "gpu[03-05,9],login1", or "".
 std::string first_slurm_host(std::string_view list);

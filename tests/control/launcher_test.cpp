@@ -13,7 +13,7 @@ namespace {
 
 using Variables = std::map<std::string, std::string>;
 
-Launcher launched_with(const Variables& variables) {
+LaunchedJob launched_with(const Variables& variables) {
   clearenv();
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
   return read_launcher(Settings::from_environment());
@@ -36,7 +36,7 @@ const Variables srun{{"SLURM_PROCID", "3"},         {"SLURM_STEP_NUM_TASKS", "8"
 }  // namespace
 
 TEST_CASE("mpirun's ranks on one host meet with no address, each job on its own") {
-  const Launcher launcher = launched_with(open_mpi);
+  const LaunchedJob launcher = launched_with(open_mpi);
   CHECK_EQ(launcher.rank, 2);
   CHECK_EQ(launcher.size, 4);
   CHECK(launcher.loopback);
@@ -56,7 +56,8 @@ TEST_CASE("mpirun's ranks on several hosts need RINGLET_ROOT, and the error says
 }
 
 TEST_CASE("srun's ranks meet on the step's first host, at a port of the step's own") {
-  const Launcher launcher = launched_with(srun + Variables{{"PMI_RANK", "3"}, {"PMI_SIZE", "8"}});
+  const LaunchedJob launcher =
+      launched_with(srun + Variables{{"PMI_RANK", "3"}, {"PMI_SIZE", "8"}});
   CHECK_EQ(launcher.rank, 3);
   CHECK_EQ(launcher.root_host, "127.0.0.7");
   CHECK_NE(launcher.meeting.root.port,

@@ -29,7 +29,7 @@ Ports free_ports() {
 Variables torchrun_variables() {
   const Job job;
   const core::Settings settings = core::Settings::from_environment();
-  const core::Launcher launcher = core::read_launcher(settings);
+  const core::LaunchedJob launcher = core::read_launcher(settings);
   const Ports ports = job.collect(job.rank() == 0 ? free_ports() : Ports())[0];
   Variables variables{{"RANK", std::to_string(job.rank())},
                       {"WORLD_SIZE", std::to_string(job.size())},

@@ -73,7 +73,7 @@ Meeting open_root(const Settings& settings, std::optional<RendezvousRoot>& root,
   return meeting;
 }
 
-Descriptor listen_as_root(const Launcher& launcher) {
+Descriptor listen_as_root(const LaunchedJob& launcher) {
   const Endpoint& root = launcher.meeting.root;
   try {
     if (!launcher.meeting.local_name.empty()) return listen_local(launcher.meeting.local_name);
@@ -84,7 +84,7 @@ Descriptor listen_as_root(const Launcher& launcher) {
   }
 }
 
-void follow_launcher(Arrival& arrival, Launcher launcher) {
+void follow_launcher(Arrival& arrival, LaunchedJob launcher) {
   Settings& settings = arrival.configuration->settings;
   arrival.applicant.rank = launcher.rank;
   arrival.applicant.size = launcher.size;
