@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <cstdlib>
 #include <numeric>
@@ -62,11 +63,18 @@ TEST_CASE("a rank that is out of descriptors is blamed, with its limit, whicheve
   for (const int late : {0, 1}) {
     run_processes({0, 0}, {}, [&](Communicator& world) {
       const Communicator comm = world.split(0);
+      // Not a barrier: a thread needs descriptors when it first sleeps, and a sender does not
+      // sleep.
+      std::vector<int> token(1);
+      const auto tell_rank_0 = [&] {
+        world.rank() == 1 ? world.send(token, 0) : world.recv(token, 1);
+      };
+      tell_rank_0();
       world.barrier();
       {
         std::optional<NoDescriptorsLeft> shortage;
         if (comm.rank() == 1) shortage.emplace();
-        world.barrier();
+        tell_rank_0();
         if (comm.rank() == late) sleep_seconds(0.2);
         expect_error(RINGLET_ERROR_SYSTEM, {"rank 1 (host", "the limit is 97 open files"},
                      [&] { comm.barrier(); });
@@ -154,6 +162,39 @@ TEST_CASE("messages that were sent arrive, though the receiver is late and the s
         REQUIRE_EQ(values.back(), i + 999);
       }
       if (comm.rank() == 0 && !destroys) exit(0);
+    });
+  }
+}
+
+TEST_CASE("a call that a rank has completed succeeds on its peer, though that rank then fails") {
+  for (const std::string& transport : each_transport) {
+    struct Meeting {
+      ringlet_comm_t receiver = nullptr;
+      std::atomic<bool> waits{false};
+    } meeting;
+    run_threads(2, {transport}, [&](Communicator& comm) {
+      int value = comm.rank() + 7;
+      comm.barrier();
+      if (comm.rank() == 0) {
+        while (!meeting.waits) sleep_seconds(0.001);
+        comm.broadcast({&value, 1, RINGLET_INT32}, 0);
+        return comm.abort("afterwards");
+      }
+      // This holds up the waiting call, so that it meets the data and the failure together.
+      ringlet_options_t options = RINGLET_OPTIONS_INIT;
+      meeting.receiver = comm.get();
+      options.context = &meeting;
+      options.interrupted = [](void* context) {
+        auto& shared = *static_cast<Meeting*>(context);
+        shared.waits = true;
+        while (ringlet_comm_check(shared.receiver) == RINGLET_SUCCESS) sleep_seconds(0.001);
+        return 0;
+      };
+      CHECK_EQ(
+          ringlet_broadcast(comm.get(), &value, &value, 1, RINGLET_INT32, 0, &options, nullptr),
+          RINGLET_SUCCESS);
+      CHECK_EQ(value, 7);
+      expect_error(RINGLET_ERROR_ABORTED, {"afterwards"}, [&] { comm.barrier(); });
     });
   }
 }

@@ -35,13 +35,13 @@ void Engine::guarded(Action action) {
 }
 
 [[gnu::cold]] void Engine::fail_with_current_error(const Call* collective) {
+  halted_ = true;
   try {
     try {
       throw;
     } catch (const WrongFrame& frame) {
       reject(frame, collective != nullptr ? collective->label : "");
     } catch (const Withdrawn& withdrawn) {
-      halted_ = true;
       services_.watchdog.lose({"a call", 0, withdrawn.peer});
     }
   } catch (const Verdict& verdict) {
@@ -58,7 +58,6 @@ void Engine::reject(const WrongFrame& frame, std::string_view label) {
   if (frame.got.label == frame.expected.label && frame.got.call == frame.expected.call)
     return services_.errors.fail(error);
   // Only the peer can spell its label, or say what it called if its frame is of another call.
-  halted_ = true;
   services_.watchdog.dispute(frame.peer, error);
 }
 
@@ -82,17 +81,21 @@ void Engine::start(Operation& operation) {
 bool Engine::pass() {
   links_.waits.clear();
   bool moved = !finished.empty();
-  if (!services_.errors.failed() && !halted_) {
+  // After a failure, calls that have begun get one more pass. A peer that completed one and only
+  // then failed has sent all that it needs.
+  const bool failed = services_.errors.failed();
+  if (!halted_) {
     guarded([&] {
       moved |= links_.adopt([&](LinkKey key) {
         if (key.channel == point_to_point_channel) matcher_.meet(key.peer);
       });
-      if (!collectives_.empty()) moved |= advance_collectives();
+      if (!collectives_.empty() && (front_started_ || !failed)) moved |= advance_collectives();
       if (!matcher_.idle()) moved |= matcher_.advance();
       if (++passes_ % passes_per_tending == 0) tend();
     });
   }
-  if (services_.errors.failed() && !(collectives_.empty() && matcher_.idle())) {
+  if ((failed || (halted_ && services_.errors.failed())) &&
+      !(collectives_.empty() && matcher_.idle())) {
     fail_all();
     moved = true;
   }
@@ -114,7 +117,6 @@ bool Engine::advance_collectives() {
   Call& call = collectives_.front().call;
   if (!front_started_) begin(call);
   const bool moved = executor_.advance(call);
-  if (services_.errors.failed()) return true;
   if (!executor_.finished()) return moved;
   finished.push(collectives_.pop());
   front_started_ = false;
@@ -208,6 +210,7 @@ void Engine::disarm(std::span<const pollfd> descriptors) {
 }
 
 void Engine::fail_all() {
+  halted_ = true;
   try {
     if (!std::exchange(abandoned_, true)) links_.abandon();
   } catch (const Error& error) {
