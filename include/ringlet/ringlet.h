@@ -140,9 +140,16 @@ typedef struct {
    * other than 0, the communicator is aborted. It must not wait for a call of this communicator. */
   int (*interrupted)(void* context);
   void* context;
+  /* RINGLET_PREMUL_SUM on GPU memory: if not null, this replaces `scale`. It points to one element
+   * of the call's type on that GPU, which the kernel reads, so each replay of a graph reads it
+   * anew. Not for 64-bit integers. */
+  const void* device_scale;
 } ringlet_options_t;
-#define RINGLET_OPTIONS_INIT \
-  { sizeof(ringlet_options_t), NULL, NULL, 0, 0.0, 1.0, RINGLET_MEMORY_AUTO, 0, 0, NULL, NULL }
+#define RINGLET_OPTIONS_INIT                                                                   \
+  {                                                                                            \
+    sizeof(ringlet_options_t), NULL, NULL, 0, 0.0, 1.0, RINGLET_MEMORY_AUTO, 0, 0, NULL, NULL, \
+        NULL                                                                                   \
+  }
 
 /* What a receive got. */
 typedef struct {
@@ -252,8 +259,12 @@ RINGLET_API ringlet_result_t ringlet_comm_check(ringlet_comm_t comm);
  * replay no graph that uses it afterwards. */
 RINGLET_API ringlet_result_t ringlet_comm_register(ringlet_comm_t comm, void* memory, size_t bytes);
 RINGLET_API ringlet_result_t ringlet_comm_deregister(ringlet_comm_t comm, void* memory);
-/* Deregisters on this rank alone, and at once. Peers keep their mappings, and so the memory's
- * pages, until they destroy the communicator. */
+/* Registers on this rank alone, and returns at once. Each peer on its host that has made an offer
+ * too maps the memory in the background. Calls made until then stage their data. */
+RINGLET_API ringlet_result_t ringlet_comm_offer(ringlet_comm_t comm, void* memory, size_t bytes);
+/* Ends either kind on this rank alone, and at once. Peers unmap an offer once this or a later offer
+ * or withdrawal finds no kernel of this rank pending. After ringlet_comm_register they keep their
+ * mappings, and so the memory's pages, until they destroy the communicator. */
 RINGLET_API ringlet_result_t ringlet_comm_withdraw(ringlet_comm_t comm, void* memory);
 
 /* Queries. For a bad argument they give -1 or null. */
@@ -279,8 +290,9 @@ RINGLET_API const char* ringlet_comm_algorithm(ringlet_comm_t comm);
  *
  * A call on GPU memory is queued on options->stream and returns at once, request or not, unless it
  * is the first to need some link. It may be captured in a CUDA graph, then without a request. A
- * failure on the GPU shows in the next call, wait or ringlet_comm_check. A communicator keeps to
- * the GPU of its first such call. A barrier is always on the host. */
+ * failure on the GPU is logged, fills floating-point outputs with NaN, and shows in the next call,
+ * wait or ringlet_comm_check. A communicator keeps to the GPU of its first such call. A barrier is
+ * always on the host. */
 
 /* In place: input == output. */
 RINGLET_API ringlet_result_t ringlet_all_reduce(ringlet_comm_t comm, const void* input,

@@ -72,6 +72,7 @@ struct Options {
   double scale = 1;
   ringlet_memory_t memory = RINGLET_MEMORY_AUTO;
   std::uint64_t flags = 0;
+  const void* device_scale = nullptr;
 };
 
 // The calls that `calls` makes start together, when it returns. They also start if it throws
@@ -149,6 +150,9 @@ class Communicator {
     check(ringlet_comm_register(get(), memory, bytes));
   }
   void deregister_memory(void* memory) const { check(ringlet_comm_deregister(get(), memory)); }
+  void offer_memory(void* memory, std::size_t bytes) const {
+    check(ringlet_comm_offer(get(), memory, bytes));
+  }
   void withdraw_memory(void* memory) const { check(ringlet_comm_withdraw(get(), memory)); }
 
   // A buffer that only the root uses may be {} elsewhere.
@@ -257,6 +261,7 @@ class Communicator {
     plain.scale = options.scale;
     plain.memory = options.memory;
     plain.flags = options.flags;
+    plain.device_scale = options.device_scale;
     Request::fill(options.request, [&](ringlet_request_t* request) {
       return function(get(), arguments..., &plain, request);
     });

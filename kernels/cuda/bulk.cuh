@@ -45,7 +45,7 @@ class BulkKernel {
     constexpr std::uint32_t signallers = 32;
     const Crew movers{thread_index() - signallers, thread_count() - signallers};
     const int last = period() * pieces_ + 1;
-    bool fine = load_relaxed(&call_.launch.state->failed) == 0;
+    bool fine = load_relaxed(call_.launch.failed) == 0;
     RINGLET_NO_UNROLL
     for (int turn = -1; turn <= last + 1; ++turn) {
       if (fine && thread_index() >= signallers) move(stage(turn), movers);

@@ -67,13 +67,13 @@ RINGLET_DEVICE void finish(const Launch& launch, const Waiter& waiter, bool fine
   const bool alone = block_count() == 1;
   bool spoils = false;
   if (thread_index() == 0) {
-    if (!fine) store_relaxed(&state->failed, 1U);
+    if (!fine) store_relaxed(launch.failed, 1U);
     // Releases the block's accesses, its read of `calls` among them, to the last block.
     if (alone || increment(&state->finished) + 1 == block_count()) {
       store(&state->calls, waiter.first_call() + launch.collectives);
       store(&state->arrivals, 0);
       store(&state->finished, 0);
-      spoils = !alone && load_relaxed(&state->failed) != 0;
+      spoils = !alone && load_relaxed(launch.failed) != 0;
     }
   }
   if (alone && fine) return;

@@ -103,7 +103,7 @@ class PacketKernel {
   RINGLET_DEVICE bool exchange() {
     // These loads are in flight together with those of the constructor.
     const bool has_wire = call_.is_peer(peer_);
-    const std::uint32_t failed = load_relaxed(&call_.launch.state->failed);
+    const std::uint32_t failed = load_relaxed(call_.launch.failed);
     const std::uint32_t released = has_wire ? load_relaxed(&call_.mine(peer_)->released) : 0;
     const Words words = read_input(lane_ * data_bytes);
     if (failed != 0) return false;

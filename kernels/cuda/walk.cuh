@@ -15,7 +15,7 @@ class Walker {
   RINGLET_DEVICE void run() {
     for (std::uint32_t i = thread_index(); i < max_loans; i += thread_count())
       shared().loans[i].mine = nullptr;
-    bool fine = load_relaxed(&launch_.state->failed) == 0;
+    bool fine = load_relaxed(launch_.failed) == 0;
     const bool collective = block_index() < launch_.collective_blocks;
     const std::uint32_t run = block_index() - launch_.collective_blocks;
     const std::uint32_t end = collective ? launch_.collectives : launch_.message_starts[run + 1];

@@ -44,6 +44,7 @@ void Arguments::read_options(const ringlet_options_t* given) {
   call.timeout = read_timeout(options.timeout, call.timeout, "options->timeout");
   call.tag = options.tag;
   call.scale = options.scale;
+  call.device_scale = options.device_scale;
   call.stream = options.stream;
   memory_ = options.memory;
   if (static_cast<unsigned>(memory_) > RINGLET_MEMORY_CUDA)
@@ -194,9 +195,27 @@ std::optional<int> Arguments::find_gpu(Gpus* gpus) const {
 }
 
 void Arguments::locate() {
-  if (memory_ == RINGLET_MEMORY_HOST || call_.signature.collective == Collective::barrier) return;
-  Gpus* gpus = memory_ == RINGLET_MEMORY_CUDA ? &require_gpus() : communicator_.gpus;
-  if (gpus != nullptr) locate_among(gpus);
+  if (memory_ != RINGLET_MEMORY_HOST && call_.signature.collective != Collective::barrier) {
+    Gpus* gpus = memory_ == RINGLET_MEMORY_CUDA ? &require_gpus() : communicator_.gpus;
+    if (gpus != nullptr) locate_among(gpus);
+  }
+  if (call_.device_scale != nullptr) check_device_scale();
+}
+
+void Arguments::check_device_scale() const {
+  const void* scale = call_.device_scale;
+  const Type type = call_.signature.type;
+  if (call_.signature.op != Op::premul_sum)
+    refuse("options->device_scale is not null, but only premul_sum takes a scale");
+  if (!call_.on_gpu()) refuse("options->device_scale is not null, but the call is on host memory");
+  // Ranks tell each other their scales as doubles, and a kernel cannot refuse a value.
+  if (!is_float(type) && element_ == 8)
+    refuse("options->device_scale cannot be of {}; use options->scale", name_of(type));
+  if (require_gpus().locate(scale) != call_.device)
+    refuse("options->device_scale is {}, which is not on GPU {}", scale, call_.device);
+  const std::uintptr_t to = address_of(call_.output.data);
+  if (address_of(scale) < to + extents_[output] && to < address_of(scale) + element_)
+    refuse("options->device_scale is {}, which is inside the output", scale);
 }
 
 void Arguments::locate_among(Gpus* gpus) {

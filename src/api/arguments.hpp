@@ -42,6 +42,7 @@ class Arguments {
   Buffer& buffer(Side side) const { return side == input ? call_.input : call_.output; }
   void read_options(const ringlet_options_t* given);
   void locate_among(Gpus* gpus);
+  void check_device_scale() const;
   std::size_t bytes_of(std::size_t count, std::size_t times, const char* name) const;
   void attach(Side side, const void* data, std::size_t bytes);
   std::optional<int> find_gpu(Gpus* gpus) const;

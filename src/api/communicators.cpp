@@ -57,6 +57,20 @@ ringlet_result_t create(const char* function, ringlet_comm_t* comm, const char* 
   });
 }
 
+GpuRank& gpu_rank_for(ringlet_comm_t comm, const void* memory, std::size_t bytes) {
+  Communicator& communicator = communicator_of(comm);
+  Gpus& gpus = require_gpus();
+  const std::optional<int> device = gpus.locate(memory);
+  if (!device) refuse("memory is {}, which is not on a GPU", memory);
+  if (bytes == 0 || bytes > PTRDIFF_MAX ||
+      gpus.locate(static_cast<const std::byte*>(memory) + bytes - 1) != device) {
+    refuse("bytes is {}, but must be 1 or more, and all on GPU {}", bytes, *device);
+  }
+  GpuRank& rank = communicator.gpu_rank(*device);
+  rank.check_device(*device);
+  return rank;
+}
+
 GpuRank& registrar_of(ringlet_comm_t comm, const void* memory) {
   GpuRank* rank = communicator_of(comm).gpu_rank();
   if (rank == nullptr || !rank->has_registration(static_cast<const std::byte*>(memory)))
@@ -175,18 +189,14 @@ ringlet_result_t ringlet_comm_check(ringlet_comm_t comm) {
 
 ringlet_result_t ringlet_comm_register(ringlet_comm_t comm, void* memory, size_t bytes) {
   return boundary(__func__, [&] {
-    Communicator& communicator = communicator_of(comm);
-    auto* first = static_cast<std::byte*>(memory);
     if (in_group()) fail(RINGLET_ERROR_INVALID_USAGE, "a registration cannot be part of a group");
-    Gpus& gpus = require_gpus();
-    const std::optional<int> device = gpus.locate(memory);
-    if (!device) refuse("memory is {}, which is not on a GPU", memory);
-    if (bytes == 0 || bytes > PTRDIFF_MAX || gpus.locate(first + bytes - 1) != device) {
-      refuse("bytes is {}, but must be 1 or more, and all on GPU {}", bytes, *device);
-    }
-    GpuRank& rank = communicator.gpu_rank(*device);
-    rank.check_device(*device);
-    rank.add_registration(first, bytes);
+    gpu_rank_for(comm, memory, bytes).add_registration(static_cast<std::byte*>(memory), bytes);
+  });
+}
+
+ringlet_result_t ringlet_comm_offer(ringlet_comm_t comm, void* memory, size_t bytes) {
+  return boundary(__func__, [&] {
+    gpu_rank_for(comm, memory, bytes).offer_registration(static_cast<std::byte*>(memory), bytes);
   });
 }
 

@@ -143,6 +143,7 @@ struct Straight {
 struct Launch {
   Wire* wires;  // by peer, then by channel
   DeviceState* state;
+  std::uint32_t* failed;  // in the first of the rank's DeviceStates, for kernels with any of them
   DeviceStatus* status;
   std::byte* scratch;      // four pieces for each collective block, if any plan needs them
   const std::byte* batch;  // in pinned host memory, or null if it fits in `small_batch`

@@ -22,7 +22,7 @@ std::optional<Connection> ConnectionBroker::take(int peer, Topic topic, Reactor&
 
 void ConnectionBroker::answer(Connection connection, int peer, Reader request) {
   const auto topic =
-      static_cast<Topic>(request.get_between(0, static_cast<int>(Topic::registration)));
+      static_cast<Topic>(request.get_between(0, static_cast<int>(Topic::offers_down)));
   park(std::move(connection), peer, topic);
 }
 
@@ -35,6 +35,7 @@ Task<> ConnectionBroker::dial(int peer, Topic topic) {
     park(std::move(connection), peer, topic);
     co_return;
   } catch (...) {
+    if (topic >= Topic::offers_up) co_return;
     if (is_own_fault(current_error())) throw;
     reason = current_error().what();
   }

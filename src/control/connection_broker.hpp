@@ -9,7 +9,15 @@
 
 namespace ringlet::core {
 
-enum class Topic : std::int32_t { message_wires, collective_wires, registration };
+// The last two are for memory that the lower rank offers to the higher, and the other way round.
+// No call waits for them, so it is no failure if they cannot be had.
+enum class Topic : std::int32_t {
+  message_wires,
+  collective_wires,
+  registration,
+  offers_up,
+  offers_down
+};
 
 class ConnectionBroker {
  public:

@@ -103,10 +103,10 @@ template <auto function>
 void Call::start() const {
   ringlet_options_t options = RINGLET_OPTIONS_INIT;
   options.stream = stream;
-  if (factor) options.scale = factor->in_order_of(stream);
   if (launch_event != nullptr) cuda::record(launch_event, stream);
   // An empty call's pointers may be anything, so nothing says whether it is on the host or a GPU.
   if (count == 0) return;
+  if (factor) factor->apply(options, input);
   cuda::await_if_pinned(input, output, stream);
   check(invoke(function, &options));
 }

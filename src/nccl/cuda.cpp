@@ -1,7 +1,5 @@
 #include "cuda.hpp"
 
-#include <optional>
-
 #include "errors.hpp"
 
 namespace ringlet::nccl::cuda {
@@ -69,13 +67,18 @@ int current_device() {
   return driver::cuCtxGetDevice(&device) == 0 ? device : 0;
 }
 
-bool is_on_gpu(const void* memory) { return locate(memory).kind == Place::gpu; }
+std::optional<int> gpu_of(const void* memory) {
+  const Place place = locate(memory);
+  return place.kind == Place::gpu ? std::optional(place.device) : std::nullopt;
+}
 
 void read_in_order(void* to, const void* from, std::size_t bytes, Stream stream) {
   const Place place = locate(from);
   if (place.kind != Place::unknown) {
     const InContext context(place.kind == Place::gpu ? place.device : current_device());
-    refuse_capture(stream, "an ncclScalarDevice factor that is not on the GPU with the buffers");
+    refuse_capture(
+        stream,
+        "an ncclScalarDevice factor that is a 64-bit integer, or is not on the buffers' GPU");
     if (place.kind == Place::gpu) {
       check(driver::cuMemcpyDtoHAsync_v2(to, driver::address_of(from), bytes, stream),
             "read a factor");

@@ -2,6 +2,8 @@
 // GPU to be there.
 #pragma once
 
+#include <optional>
+
 #include "abi.hpp"
 
 namespace ringlet::nccl::cuda {
@@ -10,7 +12,7 @@ namespace ringlet::nccl::cuda {
 bool has_gpu();
 // The thread's, or 0 if it has none yet.
 int current_device();
-bool is_on_gpu(const void* memory);
+std::optional<int> gpu_of(const void* memory);
 
 // After what the stream holds, for which it waits. The memory may be anywhere.
 void read_in_order(void* to, const void* from, std::size_t bytes, Stream stream);

@@ -66,11 +66,18 @@ double value_of(const void* element, ringlet_type_t type) {
   }
 }
 
-double Factor::in_order_of(Stream stream) const {
-  if (read_later == nullptr) return value;
+void Factor::apply(ringlet_options_t& options, const void* input) const {
+  options.scale = value;
+  if (read_later == nullptr) return;
+  const std::optional<int> gpu = cuda::gpu_of(read_later);
+  if (gpu && gpu == cuda::gpu_of(input) && type != RINGLET_INT64 && type != RINGLET_UINT64) {
+    options.device_scale = read_later;
+    return;
+  }
   std::uint64_t element = 0;
-  cuda::read_in_order(&element, read_later, ringlet_type_size(type), stream);
-  return value_of(&element, type);
+  cuda::read_in_order(&element, read_later, ringlet_type_size(type),
+                      static_cast<Stream>(options.stream));
+  options.scale = value_of(&element, type);
 }
 
 }  // namespace ringlet::nccl

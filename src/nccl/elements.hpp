@@ -20,7 +20,8 @@ struct Factor {
   double value;
   const void* read_later;  // where to find the value at each call, if it is not that
 
-  double in_order_of(Stream stream) const;
+  // Sets the scale for a call on `input`. It waits for the stream if no kernel can read the value.
+  void apply(ringlet_options_t& options, const void* input) const;
 };
 
 }  // namespace ringlet::nccl

@@ -29,11 +29,17 @@ NCCL_EXPORT Result ncclMemFree(void* memory) {
 }
 NCCL_TWIN(ncclMemFree);
 
-// In NCCL this is a hint that one rank may give alone. Ringlet's peers map memory together, so only
-// a window makes a difference.
-NCCL_EXPORT Result ncclCommRegister(Comm* comm, void* memory, std::size_t /*bytes*/,
-                                    void** handle) {
-  return boundary(__func__, [&] { required(handle, "handle") = &hold(comm)->add_region(memory); });
+// This is a hint that one rank may give alone. Memory that cannot be offered, such as the host's or
+// another GPU's, is only recorded, and calls on it give the same results.
+NCCL_EXPORT Result ncclCommRegister(Comm* comm, void* memory, std::size_t bytes, void** handle) {
+  return boundary(__func__, [&] {
+    const SharedComm held = hold(comm);
+    required(handle, "handle");
+    Region& region = held->add_region(memory);
+    *handle = &region;
+    if (held->state != Comm::State::open || cuda::gpu_of(memory) != held->device) return;
+    region.shared = ringlet_comm_offer(held->handle(), memory, bytes) == RINGLET_SUCCESS;
+  });
 }
 NCCL_TWIN(ncclCommRegister);
 
@@ -52,7 +58,7 @@ NCCL_EXPORT Result ncclCommWindowRegister(Comm* comm, void* memory, std::size_t 
     Region& region = held->add_region(memory);
     *window = &region;
     // Mappable host memory needs no registration, and other host memory can have none.
-    if (!cuda::is_on_gpu(memory)) return Result::success;
+    if (!cuda::gpu_of(memory)) return Result::success;
     const auto share = [=, &region] {
       check(ringlet_comm_register(held->require_handle(), memory, bytes));
       region.shared = true;

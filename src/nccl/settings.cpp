@@ -6,7 +6,7 @@
 namespace ringlet::nccl {
 namespace {
 
-constexpr int usual_blocks = 16;
+constexpr int usual_blocks = 32;  // the most that Ringlet chooses by itself
 
 bool is_sockets_only(const Config& config) {
   const std::string network = lower(config.network != nullptr ? config.network : "");

@@ -9,6 +9,7 @@ runtime_lib = static_library(
   'gpu/gpu_watchdog.cpp',
   'gpu/handshakes.cpp',
   'gpu/launcher.cpp',
+  'gpu/mapper.cpp',
   'gpu/proxy.cpp',
   'gpu/registry.cpp',
   'gpu/straight.cpp',

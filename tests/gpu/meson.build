@@ -11,6 +11,7 @@ suites += {
       'gpu.cpp',
       'kernels.cpp',
       'nan_test.cpp',
+      'offers_test.cpp',
       'order_test.cpp',
       'ordering_test.cpp',
       'property_test.cpp',

@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 
 #include <atomic>
+#include <cmath>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -105,6 +106,26 @@ TEST_CASE("in peer order, a receive that nobody serves times out") {
     failed = true;
     expect_error(RINGLET_ERROR_TIMEOUT, {"recv(int32[8]", "rank 0"},
                  [&] { comm.throw_if_failed(); });
+  });
+}
+
+TEST_CASE("in peer order, a failed collective stops later messages too") {
+  const Assignments settings{small[1], "RINGLET_GPU_MESSAGE_ORDER=peer"};
+  run_on_gpus(Ranks::threads, 2, settings, [](Communicator& comm, Gpu& gpu) {
+    const Options options{.stream = gpu.stream};
+    const std::span values = gpu.put(std::vector<float>(8, 1));
+    const std::span message = gpu.put(std::vector<float>(8, 1), 4096);
+    comm.all_reduce(values, RINGLET_SUM, options);
+    gpu.finish();
+    comm.barrier();
+    if (comm.rank() == 0) comm.send(message, 1, options);
+    CUgraphExec graph = gpu.capture([&] {
+      comm.all_reduce(values, comm.rank() == 0 ? RINGLET_SUM : RINGLET_MAX, options);
+      if (comm.rank() == 1) comm.recv(message, 0, options);
+    });
+    comm.barrier();
+    gpu.replay(graph);
+    CHECK_EQ(std::isnan(gpu.get(message)[0]), comm.rank() == 1);
   });
 }
 

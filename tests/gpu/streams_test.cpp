@@ -213,3 +213,31 @@ TEST_CASE("two ranks exchange messages while a third makes no call, past the fla
     CHECK(gpu.get(values) == ramp(count, 1));
   });
 }
+
+TEST_CASE("each replay reads a scale on the device anew") {
+  run_on_gpus(Ranks::threads, 2, small, [](Communicator& comm, Gpu& gpu) {
+    const std::span input = gpu.put(ramp(9001, 1));
+    const std::span output = gpu.put(ramp(9001, 0, 0), 1 << 20);
+    const std::span scale = gpu.put(ramp(1, 0), 2 << 20);
+    const Options options{.stream = gpu.stream, .scale = 99, .device_scale = scale.data()};
+    CUgraphExec graph =
+        gpu.capture([&] { comm.all_reduce(input, output, RINGLET_PREMUL_SUM, options); });
+    for (const std::uint32_t factor : {2U, -5U}) {
+      gpu.put(ramp(1, factor + comm.rank()), 2 << 20);
+      comm.barrier();
+      gpu.replay(graph);
+      CHECK(gpu.get(output) == ramp(9001, 2 * factor + 1, 2 * factor + 1));
+    }
+    const auto refused = [&](const char* words, const Output& buffer, ringlet_op_t op,
+                             const void* place) {
+      expect_error(RINGLET_ERROR_INVALID_ARGUMENT, {"options->device_scale", words},
+                   [&] { comm.all_reduce(buffer, op, {.device_scale = place}); });
+    };
+    std::vector<int> host(2);
+    refused("only premul_sum", output, RINGLET_SUM, scale.data());
+    refused("on host memory", host, RINGLET_PREMUL_SUM, scale.data());
+    refused("is not on GPU", output, RINGLET_PREMUL_SUM, host.data());
+    refused("inside the output", output, RINGLET_PREMUL_SUM, &output.back());
+    refused("int64", {gpu.arena, 1, RINGLET_INT64}, RINGLET_PREMUL_SUM, scale.data());
+  });
+}

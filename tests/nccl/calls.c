@@ -155,6 +155,53 @@ static void every_type(void) {
   scaled_sum(ncclFloat8e5m2, 1, 0x40, 0xb8, 0xc2);
 }
 
+/* Each replay reads the factor again. */
+static void captured_factor(void) {
+  ncclRedOp_t ops[size];
+  void* graphs[size];
+  const size_t far = sizeof host;
+  fill();
+  for (Rank* r = ranks; r < ranks + size; ++r) {
+    OK(ncclRedOpCreatePreMulSum(&ops[r->index], (char*)r->input + far, ncclFloat, ncclScalarDevice,
+                                r->comm));
+    begin_capture(r);
+  }
+  OK(ncclGroupStart());
+  for (Rank* r = ranks; r < ranks + size; ++r) OK(ncclAllReduce(BUFFERS, ops[r->index], WHERE));
+  OK(ncclGroupEnd());
+  for (Rank* r = ranks; r < ranks + size; ++r) graphs[r->index] = end_capture(r);
+  for (int round = 1; round <= 2; ++round) {
+    const float factor = -0.5F * (float)round;
+    for (Rank* r = ranks; r < ranks + size; ++r) put(r, (char*)r->input + far, &factor, 4);
+    for (Rank* r = ranks; r < ranks + size; ++r) replay(r, graphs[r->index]);
+    for (Rank* r = ranks; r < ranks + size; ++r) {
+      get(r, host, r->output, sizeof host);
+      for (int i = 0; i < count; ++i) EXPECT(host[i] == factor * reduced(ncclSum, i));
+    }
+  }
+}
+
+/* A send of registered memory lends it, and so waits for its receive, though the ring has room. */
+static void lent_buffers(void) {
+  void* handles[2];
+  Rank* r = ranks;
+  for (int index = 0; index < 2; ++index)
+    OK(ncclCommRegister(ranks[index].comm, ranks[index].input, buffer_bytes, &handles[index]));
+  bool lent = false;
+  for (int attempt = 0; attempt < 100 && !lent; ++attempt) {
+    fill();
+    OK(ncclSend(r->input, size * count, ncclFloat, 1, WHERE));
+    poll(NULL, 0, 200);
+    lent = !has_finished(r);
+    OK(ncclRecv(ranks[1].output, size * count, ncclFloat, 0, ranks[1].comm, ranks[1].stream));
+    get(&ranks[1], host, ranks[1].output, sizeof host);
+    for (int i = 0; i < size * count; ++i) EXPECT(host[i] == value(0, i));
+  }
+  EXPECT(lent);
+  TRY(ncclAllGather(BUFFERS, WHERE), size * count, true, value(i / count, i % count));
+  for (int index = 0; index < 2; ++index) OK(ncclCommDeregister(ranks[index].comm, handles[index]));
+}
+
 static void registered_memory(void) {
   ncclWindow_t windows[size];
   void* handle = NULL;
@@ -216,7 +263,11 @@ void test_calls(void) {
   TRY(exchange(r), size * count, true, value(i / count, r->index * count + i % count));
   TRY(pass_bytes(r), count, true, value((r->index + size - 1) % size, i));
   every_type();
-  if (on_gpus) pinned_buffers();
+  if (on_gpus) {
+    pinned_buffers();
+    captured_factor();
+    lent_buffers();
+  }
   registered_memory();
   for (int index = 0; index < size; ++index) OK(ncclCommFinalize(comms[index]));
   EXPECT(ncclCommFinalize(comms[0]) == ncclInvalidArgument);

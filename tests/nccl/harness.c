@@ -88,6 +88,11 @@ void call_in_stream(const Rank* rank, void (*function)(void*), void* argument) {
   CUDA(cuLaunchHostFunc, rank->stream, function, argument);
 }
 
+bool has_finished(const Rank* rank) {
+  enter(rank);
+  return ((int (*)(void*))dlsym(driver, "cuStreamQuery"))(rank->stream) == 0;
+}
+
 void begin_capture(const Rank* rank) {
   enter(rank);
   CUDA(cuStreamBeginCapture_v2, rank->stream, 2); /* relaxed */

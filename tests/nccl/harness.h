@@ -38,6 +38,7 @@ void get(const Rank* rank, void* to, const void* from, size_t bytes);
 void* allocate_pinned(const Rank* rank, size_t bytes);
 /* Has the stream call it, after what it holds. */
 void call_in_stream(const Rank* rank, void (*function)(void*), void* argument);
+bool has_finished(const Rank* rank);
 void begin_capture(const Rank* rank);
 void* end_capture(const Rank* rank);
 void replay(const Rank* rank, void* graph);

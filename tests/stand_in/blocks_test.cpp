@@ -120,6 +120,7 @@ core::Launch copying(std::uint32_t* from, CUdeviceptr to, std::size_t count) {
   work_item.blocks = work_item.groups = 2;
   core::Launch launch{};
   launch.state = reinterpret_cast<core::DeviceState*>(zeros(sizeof(core::DeviceState)));
+  launch.failed = &launch.state->failed;
   launch.collectives = 1;
   launch.collective_blocks = 2;
   std::memcpy(launch.small_batch, &work_item, sizeof work_item);

@@ -24,6 +24,7 @@ class Handshake {
 
   bool same_process() const { return same_process_; }
   bool same_gpu() const { return peer_.uuid == device_->identity.uuid; }
+  const GpuIdentity& peer() const { return peer_; }
   Device& device() const { return *device_; }
   Connection& connection() { return connection_; }
 

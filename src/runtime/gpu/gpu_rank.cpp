@@ -227,6 +227,12 @@ void GpuRank::add_registration(std::byte* memory, std::size_t bytes) {
   });
 }
 
+void GpuRank::offer_registration(std::byte* memory, std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  if (launcher_.idle()) registry_->revoke_withdrawn();
+  registry_->offer(memory, bytes);
+}
+
 bool GpuRank::has_registration(const std::byte* memory) {
   const std::lock_guard lock(mutex_);
   return memory != nullptr && registry_->contains(memory);
@@ -235,6 +241,7 @@ bool GpuRank::has_registration(const std::byte* memory) {
 void GpuRank::withdraw_registration(const std::byte* memory) {
   const std::lock_guard lock(mutex_);
   registry_->withdraw(memory);
+  if (launcher_.idle()) registry_->revoke_withdrawn();
 }
 
 bool GpuRank::idle() {
@@ -243,6 +250,8 @@ bool GpuRank::idle() {
 }
 
 void GpuRank::remove_registration(const std::byte* memory) {
+  if (const std::lock_guard lock(mutex_); registry_->number_of(memory) == 0)
+    refuse("memory is {}, which was offered; call ringlet_comm_withdraw", fmt::ptr(memory));
   guarded({}, [&] {
     finish_kernels();
     // Its label shows whether all ranks mean the same registration.

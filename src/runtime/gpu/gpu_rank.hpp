@@ -28,8 +28,9 @@ class GpuRank {
   void launch(Calls calls);
 
   void add_registration(std::byte* memory, std::size_t bytes);
+  void offer_registration(std::byte* memory, std::size_t bytes);
   bool has_registration(const std::byte* memory);
-  // Of memory that has one.
+  // Of memory that has one. The first refuses an offer.
   void remove_registration(const std::byte* memory);
   void withdraw_registration(const std::byte* memory);
 
@@ -59,7 +60,7 @@ class GpuRank {
   std::size_t piece_bytes_;
   int message_blocks_;
   DeviceMemoryPtr scratch_;
-  Launcher launcher_;
+  GpuLauncher launcher_;
   std::optional<Wiring> wiring_;
   std::optional<Registry> registry_;
   DevicePlans plans_;

@@ -55,6 +55,12 @@ Task<> supervise(Reactor& reactor, const Services& services, ConnectionBroker& c
 
 }  // namespace
 
+bool may_map(const Handshake& handshake, const Settings& settings) {
+  const std::vector<std::string>& names = settings.transports;
+  return handshake.same_process() ? allows(names, within_process)
+                                  : allows(names, by_descriptor) || allows(names, by_handle);
+}
+
 Reactor::Wait poll_again(Reactor& reactor) { return reactor.sleep(after(poll_seconds)); }
 
 void run_handshakes(const Services& services, ConnectionBroker& connections, Device& device,

@@ -21,6 +21,9 @@ struct Agenda {
 void run_handshakes(const Services& services, ConnectionBroker& connections, Device& device,
                     const Agenda& agenda);
 
+// Whether the settings let these two ranks' GPUs map each other's memory.
+bool may_map(const Handshake& handshake, const Settings& settings);
+
 // A short sleep, between looks for something that another thread delivers.
 Reactor::Wait poll_again(Reactor& reactor);
 

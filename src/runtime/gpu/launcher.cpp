@@ -18,19 +18,21 @@ void add_once(std::vector<T>& values, T value) {
 
 }  // namespace
 
-int Launcher::sequence_of(const Call& call) const {
+int GpuLauncher::sequence_of(const Call& call) const {
   if (!settings_.gpu_messages_by_peer || !call.is_point_to_point()) return 0;
   return 2 * call.peer + (call.signature.collective == Collective::send ? 1 : 2);
 }
 
-void Launcher::prepare(const Call& call, GpuWatchdog& watchdog) {
+void GpuLauncher::prepare(const Call& call, GpuWatchdog& watchdog) {
   const int number = sequence_of(call);
   if (sequences_.contains(number)) return;
   DeviceMemoryPtr state = device_.allocate(sizeof(DeviceState), Sharing::none);
+  std::byte* const failed = state->data + offsetof(DeviceState, failed);
   sequences_.emplace(number, Sequence{std::move(state), watchdog.add_status()});
+  if (failed_ == nullptr) failed_ = reinterpret_cast<std::uint32_t*>(failed);
 }
 
-void Launcher::find_order(Calls calls, Proxy* proxy) {
+void GpuLauncher::find_order(Calls calls, Proxy* proxy) {
   order_.streams.clear();
   order_.sequences.clear();
   for (const Call* call : calls) {
@@ -43,13 +45,14 @@ void Launcher::find_order(Calls calls, Proxy* proxy) {
     order_.on_replay = {[](void* argument) { static_cast<Proxy*>(argument)->rouse(); }, proxy};
 }
 
-void Launcher::launch(Calls calls, const Batch& batch, std::span<const std::byte> bytes,
-                      Launch& launch, Wiring& wiring) {
+void GpuLauncher::launch(Calls calls, const Batch& batch, std::span<const std::byte> bytes,
+                         Launch& launch, Wiring& wiring) {
   Proxy* const proxy = wiring.proxy();
   find_order(calls, proxy);
   // The kernel has all its sequences to itself. Collectives are counted in the state of number 0.
   const Sequence& sequence = sequences_.at(std::ranges::min(order_.sequences));
   launch.state = reinterpret_cast<DeviceState*>(sequence.state->data);
+  launch.failed = failed_;
   launch.status = sequence.status;
   std::byte* place = launch.small_batch;
   if (bytes.size() > sizeof launch.small_batch) {
@@ -66,7 +69,7 @@ void Launcher::launch(Calls calls, const Batch& batch, std::span<const std::byte
 
 // Pinning more memory could wait for another thread's kernel, which waits for this launch. So a
 // rank that shares its GPU runs only so far ahead of it.
-const PinnedPool::PinnedBuffer& Launcher::take_large_batch(std::size_t bytes, bool shares_gpu) {
+const PinnedPool::PinnedBuffer& GpuLauncher::take_large_batch(std::size_t bytes, bool shares_gpu) {
   const auto has_room = [&] {
     large_batches_.remove_if([](const LargeBatch& old) { return old.done && old.done->done(); });
     const auto running = std::ranges::count_if(
@@ -78,7 +81,7 @@ const PinnedPool::PinnedBuffer& Launcher::take_large_batch(std::size_t bytes, bo
   return *large_batches_.back().memory;
 }
 
-void Launcher::spoil(Calls calls, int rank, int ranks) noexcept {
+void GpuLauncher::spoil(Calls calls, int rank, int ranks) noexcept {
   for (const Call* call : calls) {
     const Signature& signature = call->signature;
     const Buffer& output = call->output;

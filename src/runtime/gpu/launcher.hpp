@@ -11,11 +11,11 @@
 
 namespace ringlet::core {
 
-class Launcher {
+class GpuLauncher {
  public:
   using Calls = std::span<const Call* const>;
 
-  Launcher(Device& device, const Settings& settings)
+  GpuLauncher(Device& device, const Settings& settings)
       : device_(device), settings_(settings), queue_(device.make_queue()) {}
 
   // At a call's first use, since it may allocate.
@@ -48,6 +48,8 @@ class Launcher {
   const Settings& settings_;
   std::unique_ptr<DeviceQueue> queue_;
   std::map<int, Sequence> sequences_;
+  // One for all sequences. A kernel that fails may leave frames in the wires of several.
+  std::uint32_t* failed_ = nullptr;
   LaunchOrder order_;
   std::list<LargeBatch> large_batches_;
 };

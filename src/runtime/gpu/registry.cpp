@@ -34,10 +34,7 @@ void Registry::add(std::byte* memory, std::size_t bytes) {
 
 Task<> Registry::share(Handshake& handshake, int peer, RegisteredMemory& region,
                        std::uint64_t& seen_at) {
-  const std::vector<std::string>& names = settings_.transports;
-  if (handshake.same_process() ? !allows(names, within_process)
-                               : !allows(names, by_descriptor) && !allows(names, by_handle))
-    co_return;
+  if (!may_map(handshake, settings_)) co_return;
   const auto own = std::make_shared<DeviceMemory>();
   own->data = region.range.data();
   Holdings holdings;
@@ -55,6 +52,23 @@ Task<> Registry::share(Handshake& handshake, int peer, RegisteredMemory& region,
   seen_at = Reader(reply).get<std::uintptr_t>();
 }
 
+void Registry::offer(std::byte* memory, std::size_t bytes) {
+  if (!mapper_) mapper_.emplace(services_.roster, connections_, device_, settings_);
+  Regions added;  // apart until it is complete
+  RegisteredMemory& region = added.emplace_back(std::span(memory, bytes), &device_);
+  PeerMappings& mappings = mappings_of(region);
+  mappings.offer = mapper_->offer(region.range);
+  regions_.splice(regions_.end(), added);
+}
+
+void Registry::revoke_withdrawn() {
+  withdrawn_.remove_if([&](RegisteredMemory& region) {
+    const Mapper::Offer* offer = mappings_of(region).offer.get();
+    if (offer != nullptr) mapper_->revoke(*offer);
+    return offer != nullptr;
+  });
+}
+
 void Registry::remove(const std::byte* memory) { regions_.erase(find(memory)); }
 
 void Registry::withdraw(const std::byte* memory) {
@@ -68,7 +82,11 @@ Registry::Regions::iterator Registry::find(const std::byte* memory) {
 void Registry::describe(DeviceBuffer& buffer, std::size_t bytes) const {
   for (RegisteredMemory& region : regions_) {
     if (!region.holds({buffer.data, bytes})) continue;
-    buffer.seen_at = reinterpret_cast<const std::uint64_t*>(mappings_of(region).seen_at->data);
+    const PeerMappings& mappings = mappings_of(region);
+    buffer.seen_at = mappings.offer
+                         ? mappings.offer->seen_at.load()
+                         : reinterpret_cast<const std::uint64_t*>(mappings.seen_at->data);
+    if (buffer.seen_at == nullptr) continue;
     buffer.registered_offset = buffer.data - region.range.data();
     return;
   }
