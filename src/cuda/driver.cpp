@@ -23,6 +23,7 @@ RINGLET_DRIVER_FUNCTIONS(RINGLET_CHECK)
 static_assert(matches(driver::get_capture_info, PFN_cuStreamGetCaptureInfo_v11030{}));
 static_assert(matches(driver::update_capture_dependencies,
                       PFN_cuStreamUpdateCaptureDependencies_v11030{}));
+static_assert(matches(driver::synchronize_context, PFN_cuCtxSynchronize_v2000{}));
 static_assert(matches(driver::elapsed_time, PFN_cuEventElapsedTime_v2000{}));
 static_assert(driver::error_no_device == CUDA_ERROR_NO_DEVICE &&
               driver::capture_thread_local == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL &&

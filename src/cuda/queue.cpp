@@ -91,6 +91,7 @@ class Queue final : public DeviceQueue {
 
     for (const int sequence : order.sequences) end_of(sequence).record(stream);
     if (capture != nullptr && order.across_graphs) add_records(*capture, stream, order);
+    has_unseen_replays_ |= capture != nullptr && !order.across_graphs;
     for (void* other : other_streams)
       end_of(order.sequences[0]).hold_back(static_cast<CUstream>(other));
   }
@@ -102,6 +103,13 @@ class Queue final : public DeviceQueue {
       for (auto& [sequence, event] : latest_) events.push_back(&event);
     }
     return std::ranges::all_of(events, &Event::done);
+  }
+
+  bool has_unseen_replays() const override { return has_unseen_replays_; }
+
+  void await_unseen_replays() override {
+    const Inside inside(context_);
+    check(driver::synchronize_context(), "finish the GPU's work");
   }
 
  private:
@@ -178,6 +186,7 @@ class Queue final : public DeviceQueue {
   std::map<int, Event> latest_;  // by sequence; entries are added under mutex_, and never removed
   Event joint_;
   std::list<Capture> captures_;
+  bool has_unseen_replays_ = false;
 };
 
 }  // namespace

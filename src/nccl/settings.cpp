@@ -6,7 +6,9 @@
 namespace ringlet::nccl {
 namespace {
 
-constexpr int usual_blocks = 32;  // the most that Ringlet chooses by itself
+// What Ringlet chooses by itself, through the proxy and otherwise.
+constexpr int proxied_blocks = 16;
+constexpr int usual_blocks = 32;
 
 bool is_sockets_only(const Config& config) {
   const std::string network = lower(config.network != nullptr ? config.network : "");
@@ -24,8 +26,8 @@ std::string blocks(const Config& config) {
   if (least < 1 || most < least) {
     fail(Result::invalid_argument, "the configuration has minCTAs {} and maxCTAs {}", least, most);
   }
-  const int count = std::clamp(std::clamp(usual_blocks, least, most), 2, 64);
-  return count == usual_blocks ? "" : std::to_string(count);
+  if (least <= proxied_blocks && most >= usual_blocks) return "";
+  return std::to_string(std::clamp(std::clamp(usual_blocks, least, most), 2, 64));
 }
 
 Config read_config(const Config* given) {

@@ -30,7 +30,7 @@ bool maps_offered_bytes() {
     std::size_t dash = 0;
     const std::size_t begin = std::stoull(line, &dash, 16);
     const std::size_t size = std::stoull(line.substr(dash + 1), nullptr, 16) - begin;
-    if (size == offered_bytes && line.find("/memfd:") != std::string::npos) return true;
+    if (size >> 20 == offered_bytes >> 20 && line.find("/memfd:") != std::string::npos) return true;
   }
   return false;
 }

@@ -157,6 +157,49 @@ TEST_CASE("a graph has no event node between its kernels, and can have none at a
   }
 }
 
+TEST_CASE("with no event nodes, destroying a communicator ends a replay before it frees anything") {
+  const Assignments settings{small[1], "RINGLET_GPU_GRAPH_EVENTS=0"};
+  std::atomic<bool> destroyed{false};
+  run_on_gpus(Ranks::threads, 2, settings, [&](Communicator& comm, Gpu& gpu) {
+    const std::span values = gpu.put(std::vector<float>(8, 1));
+    CUgraphExec graph =
+        gpu.capture([&] { comm.all_reduce(values, RINGLET_SUM, {.stream = gpu.stream}); });
+    comm.barrier();
+    while (comm.rank() == 1 && !destroyed) sleep_seconds(0.01);
+    if (comm.rank() == 1) return;
+    gpu.replay(graph);
+    comm = {};
+    gpu.inside([&] { CHECK_EQ(cuStreamQuery(gpu.stream), CUDA_SUCCESS); });
+    CHECK(std::isnan(gpu.get(values)[0]));
+    destroyed = true;
+  });
+}
+
+TEST_CASE("in peer order, receives from every peer leave the GPU room to send") {
+  const Assignments settings{small[0], "RINGLET_GPU_MESSAGE_ORDER=peer"};
+  run_processes({0, 0, 0}, settings, [](Communicator& comm) {
+    setenv("STAND_IN_MULTIPROCESSORS", "16", 1);  // two large receives could take them all
+    Gpu gpu(comm.rank());
+    const std::span sent = gpu.put(ramp(9000, comm.rank()));
+    const int peers[] = {(comm.rank() + 1) % 3, (comm.rank() + 2) % 3};
+    const std::span<int> got[] = {gpu.put(ramp(9000, -1), 1 << 20),
+                                  gpu.put(ramp(9000, -1), 2 << 20)};
+    group([&] {
+      for (const int i : {0, 1}) {
+        comm.recv(got[i].first(1), peers[i], {.stream = gpu.stream});
+        comm.send(sent.first(1), peers[i], {.stream = gpu.stream});
+      }
+    });
+    gpu.finish();
+    for (const int i : {0, 1}) comm.recv(got[i], peers[i], {.stream = gpu.new_stream()});
+    sleep_seconds(0.1);
+    comm.barrier();
+    for (const int peer : peers) comm.send(sent, peer, {.stream = gpu.stream});
+    CHECK(comm.drain(60));
+    for (const int i : {0, 1}) CHECK(gpu.get(got[i]) == ramp(9000, peers[i]));
+  });
+}
+
 TEST_CASE("the proxy stays awake until a kernel has ended, and naps afterwards") {
   run_on_gpus(Ranks::processes, 2, routes[6].settings(small), [](Communicator& comm, Gpu& gpu) {
     const std::span values = gpu.put(std::vector{1});
@@ -168,7 +211,8 @@ TEST_CASE("the proxy stays awake until a kernel has ended, and naps afterwards")
       for (int i = 0; i < 3000 && proxy_naps() < idle_from + 20; ++i) sleep_seconds(0.01);
       CHECK_GE(proxy_naps(), idle_from + 20);
       comm.barrier();
-      if (comm.rank() == 1) comm.barrier();
+      std::vector<int> turn(1);
+      if (comm.rank() == 1) comm.recv(turn, 0);
       replayed ? gpu.replay(graph) : call();
       if (comm.rank() == 0) {
         // Napping, it would sleep about 40 times in each such stretch.
@@ -179,7 +223,7 @@ TEST_CASE("the proxy stays awake until a kernel has ended, and naps afterwards")
           awake = proxy_naps() == before;
         }
         CHECK(awake);
-        comm.barrier();
+        comm.send(turn, 1);
       }
       gpu.finish();
     }

@@ -99,6 +99,8 @@ TEST_CASE("a call that the host skips fills its output with NaN, and keeps what 
     CHECK_EQ(nans_after([&] { comm.broadcast(values, 1, options); }), "xxxx");
     CHECK_EQ(nans_after([&] { comm.send(values, 1, options); }), "....");
     CHECK_EQ(nans_after([&] { group([&] { comm.recv(values.last(1), 1, options); }); }), "...x");
+    const Output bytes(values.data(), 8, RINGLET_UINT8);
+    CHECK_EQ(nans_after([&] { comm.recv(bytes, 1, options); }), "xx..");
   });
 }
 

@@ -167,6 +167,7 @@ inline constinit const Function<Stream, int*, std::uint64_t*, Graph*, CUgraphNod
     get_capture_info{"cuStreamGetCaptureInfo_v2"};
 inline constinit const Function<Stream, CUgraphNode_st**, std::size_t, unsigned>
     update_capture_dependencies{"cuStreamUpdateCaptureDependencies"};
+inline constinit const Function<> synchronize_context{"cuCtxSynchronize"};
 inline constinit const Function<float*, Event, Event> elapsed_time{"cuEventElapsedTime"};
 
 inline Address address_of(const void* data) { return reinterpret_cast<Address>(data); }

@@ -50,7 +50,7 @@ DeviceBuffer Batch::buffer_of(const Buffer& buffer, std::size_t element) {
 
 Spoilage Batch::spoilage_of(const Call& call) const {
   const Signature& signature = call.signature;
-  if (!is_float(signature.type) || call.output.data == nullptr) return {};
+  if (!gets_nan(call)) return {};
   const bool has_many = call.output.per_rank;
   const bool keeps_own = call.in_place && !is_reducing(signature.collective);
   return {has_many ? ranks_ : 1, !keeps_own ? -1 : has_many ? rank_ : 0};

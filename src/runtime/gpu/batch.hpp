@@ -6,6 +6,14 @@
 
 namespace ringlet::core {
 
+// Whether a failure fills the call's output with NaN. A message of bytes may hold floats, as all do
+// where NCCL is replaced.
+inline bool gets_nan(const Call& call) {
+  const Type type = call.signature.type;
+  return call.output.data != nullptr &&
+         (is_float(type) || (call.is_point_to_point() && type == Type::uint8));
+}
+
 class Batch {
  public:
   Batch(const Registry& registry, int rank, int ranks, std::size_t piece_bytes)

@@ -35,10 +35,6 @@ GpuRank::GpuRank(Communicator& communicator, Device& device, std::size_t host_pi
       communicator_(communicator),
       settings_(communicator.configuration.settings),
       piece_bytes_(gpu_piece_bytes(communicator.layout, settings_, host_piece_bytes)),
-      // Any other rank of this process may turn out to be on this GPU.
-      message_blocks_(std::clamp(device.identity.multiprocessors / kernels_at_once /
-                                     communicator.roster.ranks_in_this_process(),
-                                 2, max_message_blocks)),
       launcher_(device, settings_),
       wiring_(std::in_place, communicator.services(), communicator.control(), device, settings_,
               piece_bytes_,
@@ -209,13 +205,26 @@ void GpuRank::fill_batch(Calls calls) {
   }
 }
 
+// The most for one launch, half of them for each direction. The two ends need not agree.
+int GpuRank::message_blocks(Calls calls) const {
+  const int sharers = wiring_->shares_gpu() ? communicator_.roster.ranks_in_this_process() : 1;
+  const int multiprocessors = device.identity.multiprocessors / sharers;
+  int most = multiprocessors / kernels_at_once;
+  if (settings_.gpu_messages_by_peer) {
+    // A send and a receive for every peer may all wait at once, beside a collective.
+    const int for_each_peer = (multiprocessors - most) / std::max(communicator_.size - 1, 1);
+    most = std::min<std::ptrdiff_t>(most, for_each_peer * std::ssize(calls));
+  }
+  return std::clamp(most, 2, max_message_blocks);
+}
+
 void GpuRank::launch_batch(Calls calls) {
   Launch parameter{.wires = wiring_->table(),
                    .scratch = scratch_ ? scratch_->data : nullptr,
                    .piece_bytes = static_cast<std::uint32_t>(piece_bytes_),
                    .channels = static_cast<std::uint32_t>(wiring_->channels)};
   const std::span<const std::byte> bytes =
-      batch_.finish(parameter, message_blocks_, wiring_->wires());
+      batch_.finish(parameter, message_blocks(calls), wiring_->wires());
   launcher_.launch(calls, batch_, bytes, parameter, *wiring_);
 }
 
@@ -276,6 +285,7 @@ void GpuRank::close() {
   const std::lock_guard lock(mutex_);
   try {
     finish_kernels();
+    launcher_.end_unseen_replays(watchdog_);
   } catch (...) {
     communicator_.errors.fail_here(current_error());
   }

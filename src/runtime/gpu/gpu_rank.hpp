@@ -52,13 +52,13 @@ class GpuRank {
   void prepare_messages(Calls calls);
   void agree_on_gpus(double timeout);
   void fill_batch(Calls calls);
+  int message_blocks(Calls calls) const;
   void launch_batch(Calls calls);
   void finish_kernels();
 
   Communicator& communicator_;
   const Settings& settings_;
   std::size_t piece_bytes_;
-  int message_blocks_;
   DeviceMemoryPtr scratch_;
   GpuLauncher launcher_;
   std::optional<Wiring> wiring_;

@@ -31,7 +31,10 @@ std::function<bool()> liveness(DeviceStatus::Stall& stall, int peer, std::uint32
 
 GpuWatchdog::GpuWatchdog(const Services& services, PinnedPool& pinned_pool)
     : services_(services), pinned_pool_(pinned_pool), closed_links_(services.roster.size()) {
-  services.errors.set_alarm([this] { stop_kernels(); });
+  services.errors.set_alarm([this] {
+    log_failure();  // first, since a program may exit as soon as its kernels end
+    stop_kernels();
+  });
   services.watchdog.repeat(tick_seconds, [this] { check_blocks(); });
 }
 
@@ -44,13 +47,16 @@ DeviceStatus* GpuWatchdog::add_status() {
   return reinterpret_cast<DeviceStatus*>(memory->device);
 }
 
-void GpuWatchdog::stop_kernels() {
+void GpuWatchdog::log_failure() const {
   const int rank = services_.roster.rank;
   const Error& error = services_.errors.error();
-  // First, since a program may exit as soon as its kernels end. It knows of its own abort.
+  // A program knows of its own abort.
   if (error.code() != RINGLET_ERROR_ABORTED || error.ranks() != std::vector{rank})
     log_error_at_once(
         fmt::format("rank {}'s calls on the GPU have failed: {}", rank, error.what()));
+}
+
+void GpuWatchdog::stop_kernels() {
   stopped_ = true;
   for (Watched* watched = watched_; watched != nullptr; watched = watched->next)
     std::atomic_ref(watched->status.abort).store(1);

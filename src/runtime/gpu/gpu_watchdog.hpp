@@ -22,6 +22,8 @@ class GpuWatchdog {
   // From any thread. Fails the communicator if a kernel has found a fault. True while that
   // failure is still being worded, which may take the peer's help.
   bool report_fault();
+  // From any thread. Ends each kernel that waits, now or later.
+  void stop_kernels();
 
  private:
   struct Stalled {
@@ -38,7 +40,7 @@ class GpuWatchdog {
   };
   using BlockStall = DeviceStatus::Stall;
 
-  void stop_kernels();
+  void log_failure() const;
   void report(const DeviceStatus& status, FaultKind kind);
   void check_blocks();
   void forget(BlockStall& stall);

@@ -81,11 +81,17 @@ const PinnedPool::PinnedBuffer& GpuLauncher::take_large_batch(std::size_t bytes,
   return *large_batches_.back().memory;
 }
 
+void GpuLauncher::end_unseen_replays(GpuWatchdog& watchdog) {
+  if (!queue_->has_unseen_replays()) return;
+  watchdog.stop_kernels();
+  queue_->await_unseen_replays();
+}
+
 void GpuLauncher::spoil(Calls calls, int rank, int ranks) noexcept {
   for (const Call* call : calls) {
     const Signature& signature = call->signature;
     const Buffer& output = call->output;
-    if (!is_float(signature.type) || output.data == nullptr) continue;
+    if (!gets_nan(*call)) continue;
     const bool has_many = output.per_rank || !output.uneven.empty();
     // A copy in place would have left this rank's own block as it is.
     const bool keeps_own = call->in_place && !is_reducing(signature.collective);

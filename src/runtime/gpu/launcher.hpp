@@ -25,6 +25,8 @@ class GpuLauncher {
               Wiring& wiring);
   // For calls that will never run: fills their floating-point outputs with NaN, in stream order.
   void spoil(Calls calls, int rank, int ranks) noexcept;
+  // With no event nodes nothing tells whether a replay runs, so this stops any that does.
+  void end_unseen_replays(GpuWatchdog& watchdog);
   // From any thread.
   bool idle() { return queue_->idle(); }
 

@@ -41,7 +41,11 @@ bool Bridge::pass() {
     std::atomic_ref(inbound_.released).store(++returned_, std::memory_order_release);
     moved = true;
   }
-  return receive() || moved;
+  try {
+    return receive() || moved;
+  } catch (...) {
+    rethrow_from(peer);
+  }
 }
 
 bool Bridge::send() {
@@ -57,7 +61,7 @@ bool Bridge::send() {
 }
 
 bool Bridge::receive() {
-  if (!inbound_has_room()) return false;
+  if (withdrawn_ || !inbound_has_room()) return false;
   const std::uint32_t number = delivered_ + 1;
   std::byte* place = slot(inbound_, number);
   const Frame* frame = link_->receive({place, piece_bytes_});
@@ -65,7 +69,8 @@ bool Bridge::receive() {
   const SlotHeader header{frame->header.signature, frame->header.word, 0, frame->header.bytes};
   Reader::require(header.bytes <= piece_bytes_);
   if (header.bytes > 0) land(*frame, place);
-  Reader::require(link_->release());
+  withdrawn_ = !link_->release();
+  if (withdrawn_) return false;
   const auto words = std::bit_cast<HeaderWords>(header);
   for (std::uint32_t i = 0; i < header_words; ++i) {
     std::atomic_ref(inbound_.headers[number % ring_slots][i])
@@ -89,7 +94,7 @@ void Bridge::land(const Frame& frame, std::byte* place) {
 pollfd Bridge::arm() {
   const unsigned interests =
       (inbound_has_room() ? wants_frame : 0U) | (drained() ? 0U : wants_room);
-  const std::optional<pollfd> target = link_->arm(interests);
+  const std::optional<pollfd> target = withdrawn_ ? std::nullopt : link_->arm(interests);
   closed_ = !target;
   return target.value_or(pollfd{-1, 0, 0});
 }

@@ -68,6 +68,7 @@ class Bridge {
   Ticket tickets_[ring_slots] = {};
   std::uint32_t delivered_ = 0;
   bool closed_ = false;
+  bool withdrawn_ = false;  // the peer has failed, so nothing more of its is delivered
 };
 
 // What the proxy needs of its rank. Both are called on the proxy's threads.

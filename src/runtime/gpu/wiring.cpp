@@ -8,7 +8,25 @@
 
 namespace ringlet::core {
 
+namespace {
+
 constexpr std::size_t gpu_page_bytes = 64 << 10;
+constexpr double other_wires_seconds = 5;
+
+// A thread on the same GPU may still allocate for other peers. That can wait for this rank's
+// kernel, which would wait for that thread's. The wait is bounded, since those peers may in turn
+// come only after this rank's kernel has run.
+Task<> await_other_wires(Connection& connection) {
+  const Deadline deadline = after(other_wires_seconds);
+  try {
+    co_await connection.send("", deadline);
+    co_await connection.receive(deadline);
+  } catch (const Error& error) {
+    if (error.code() != RINGLET_ERROR_PEER) throw;
+  }
+}
+
+}  // namespace
 
 static_assert(message_channels + max_collective_blocks <= max_proxy_channels);
 
@@ -48,9 +66,14 @@ void Wiring::connect_blocks(const std::vector<int>& peers, int blocks, const std
 void Wiring::connect(Agenda agenda, int Made::*made, int first_channel, int wanted) {
   std::erase_if(agenda.peers, [&](int peer) { return made_[peer].*made >= wanted; });
   agenda.terms = [&](int peer) { return fmt::format("{} to {}", made_[peer].*made, wanted); };
-  agenda.business = [&](Reactor& reactor, Handshake& handshake, int peer) {
+  std::size_t unfinished = agenda.peers.size();
+  agenda.business = [&](Reactor& reactor, Handshake& handshake, int peer) -> Task<> {
     const int have = made_[peer].*made;
-    return make_wires(reactor, handshake, peer, first_channel + have, wanted - have);
+    co_await make_wires(reactor, handshake, peer, first_channel + have, wanted - have);
+    --unfinished;
+    if (!handshake.same_process() || !handshake.same_gpu()) co_return;
+    while (unfinished > 0) co_await poll_again(reactor);
+    co_await await_other_wires(handshake.connection());
   };
   run_handshakes(services_, control_.connections(), device_, agenda);
   for (const int peer : agenda.peers) made_[peer].*made = wanted;
