@@ -162,6 +162,8 @@ ringlet_result_t ringlet_group_end(ringlet_request_t* request) {
       return;
     }
     start_clocks(rest->calls);
+    for (const Deferred& call : rest->calls)
+      call.communicator->wait_unless_interrupted(*call.operation);
     wait_for(rest->calls, never);
     throw_first_error(rest->calls);
   });

@@ -119,9 +119,13 @@ void Communicator::run(Call&& call) {
   OperationQueue one;
   one.push(operation);
   submit(one, true);
+  wait_unless_interrupted(operation);
+  if (operation.error) throw Error(*operation.error);
+}
+
+void Communicator::wait_unless_interrupted(Operation& operation) {
   while (!wait(operation, next_interruption_check(operation.call)))
     check_interruption(operation.call);
-  if (operation.error) throw Error(*operation.error);
 }
 
 Deadline Communicator::next_interruption_check(const Call& call) const {

@@ -68,6 +68,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   bool wait(const Operation& operation, Deadline deadline);
   // For a call that is timed from the first wait for it.
   void start_clock(Operation& operation);
+  // Until the operation is done. If its call's `interrupted` says so, that is by an abort.
+  void wait_unless_interrupted(Operation& operation);
   // Calls `callback` once the operation is done: at once, or else on the thread that completes it.
   void when_done(Operation& operation, const std::function<void()>& callback);
   // Whether nothing is pending by the deadline.

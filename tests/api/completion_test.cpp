@@ -166,13 +166,18 @@ TEST_CASE("a standing receive outlives its peer, and is cancelled by destroy") {
 }
 
 TEST_CASE("an interrupted call aborts the communicator") {
-  run_threads(2, {}, [](Communicator& comm) {
+  bool grouped = false;
+  SUBCASE("alone") {}
+  SUBCASE("in a group") { grouped = true; }
+  run_threads(2, {}, [&](Communicator& comm) {
     int asked = 0;
     ringlet_options_t options = RINGLET_OPTIONS_INIT;
     options.interrupted = [](void* context) { return ++*static_cast<int*>(context) == 3 ? 1 : 0; };
     options.context = &asked;
     expect_error(RINGLET_ERROR_ABORTED, {"rank 1", "interrupted"}, [&] {
+      if (grouped) check(ringlet_group_start());
       if (comm.rank() == 1) check(ringlet_barrier(comm.get(), &options, nullptr));
+      if (grouped) check(ringlet_group_end(nullptr));
       for (;; sleep_seconds(0.01)) comm.throw_if_failed();
     });
     CHECK_EQ(asked, comm.rank() * 3);
