@@ -170,8 +170,12 @@ SharedCommunicator set_up_at(const Configure& configure, std::string_view root, 
 
 SharedCommunicator set_up_from_store(const Configure& configure, const ringlet_store_t& store,
                                      int rank, int size) {
+  bool is_first_try = true;
   return arrive(checked_applicant(rank, size), configure, [&](Arrival& arrival) {
     arrival.is_alone = size == 1;
+    // Before the wait for rank 0's id, which never comes if its interface is wrong too.
+    if (rank != 0 && std::exchange(is_first_try, false))
+      local_addresses(arrival.configuration->settings);
     if (size > 1) arrival.meeting = meeting_in_store(arrival, store);
   });
 }
