@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <random>
 
 #include "base/error.hpp"
 #include "base/settings.hpp"
@@ -59,7 +60,15 @@ FreePort::FreePort()
   sockaddr_in any{.sin_family = AF_INET};
   auto* address = reinterpret_cast<sockaddr*>(&any);
   socklen_t size = sizeof(any);
-  if (bind(socket_.get(), address, size) != 0 || getsockname(socket_.get(), address, &size) != 0)
+  // Ranks may take seconds to listen. Meanwhile the kernel could give a port of its own range, from
+  // 32,768 up, to any other socket. So that range is the last resort.
+  std::random_device random;
+  int result = -1;
+  for (int tries_left = 20; result != 0 && tries_left >= 0; --tries_left) {
+    any.sin_port = htons(static_cast<std::uint16_t>(tries_left > 0 ? 10000 + random() % 19000 : 0));
+    result = bind(socket_.get(), address, size);
+  }
+  if (result != 0 || getsockname(socket_.get(), address, &size) != 0)
     core::fail_system("find a free port");
   number_ = ntohs(any.sin_port);
 }
