@@ -26,11 +26,11 @@ ROOT = Path(__file__).parents[2]
 BUILD = ROOT / os.environ.get("TEST_BUILD_DIR", "build/release")
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["pytest", "torch", "torch._dynamo", "torch.testing"])
+_context.set_forkserver_preload(["pytest", "torch", "preloaded"])
 _folder = None
 
 
-def on_ranks(size=3, *, join=True, dying=(), fork=True):
+def on_ranks(size=3, *, join=True, dying=(), fork=True, seconds=TIME_LIMIT):
     """With `join`, the body starts in a Ringlet group. Ranks in `dying` need not report back.
 
     A rank that never starts the body fails the test, dying or not.
@@ -43,7 +43,7 @@ def on_ranks(size=3, *, join=True, dying=(), fork=True):
         def test(**arguments):
             with tempfile.TemporaryDirectory() as folder:
                 job = (body.__module__, body.__name__, arguments, join, folder)
-                _run(context, job, size, dying)
+                _run(context, job, size, dying, seconds)
                 for each in range(size):
                     if not Path(folder, f"rank {each} starts the body").exists():
                         pytest.fail(f"rank {each} never started the body", pytrace=False)
@@ -81,6 +81,13 @@ def replace_backends():
 
     os.environ["RINGLET_REPLACE"] = "gloo,nccl"
     _registration._wrap_pytorch(dist)
+
+
+def join_as(backend, **variables):
+    """Joins a group that asks for `backend`, and gets Ringlet."""
+    replace_backends()
+    os.environ.update(variables)
+    join_group(backend)
 
 
 def announce(event):
@@ -133,7 +140,7 @@ def _rank_main(job, own_rank, ranks, pipe):
         pipe.send(traceback.format_exc())
 
 
-def _run(context, job, ranks, dying):
+def _run(context, job, ranks, dying, seconds):
     processes, pending = [], {}
     try:
         for own_rank in range(ranks):
@@ -144,7 +151,7 @@ def _run(context, job, ranks, dying):
             processes.append(process)
             pending[receiver] = own_rank
         while pending:
-            ready = multiprocessing.connection.wait(pending, TIME_LIMIT)
+            ready = multiprocessing.connection.wait(pending, seconds)
             if not ready:
                 pytest.fail(f"ranks {sorted(pending.values())} hang", pytrace=False)
             failures = [_report(pipe, pending.pop(pipe), dying) for pipe in ready]

@@ -1,18 +1,51 @@
 """Runs the programs under "Recipes" in docs/pytorch.md, over Ringlet and over Gloo."""
 
 import importlib.util
+import os
 import re
-from pathlib import Path
+import sys
 
 import pytest
 import torch
+import torch.distributed as dist
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
-from ranks import ROOT, python
+from jobs import Job, as_main, run_jobs
+from ranks import ROOT, rank
 from values import expect_same
 
 SECTION = (ROOT / "docs/pytorch.md").read_text().partition("\n## Recipes\n")[2].split("\n## ")[0]
 RECIPES = dict(re.findall(r"^### ([^\n]+)\n.*?^```python\n(.*?)^```", SECTION, re.M | re.S))
-OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
+
+
+def local(tensor):
+    """This rank's share, under DeepSpeed's stage 3 and as a DTensor."""
+    tensor = getattr(tensor, "ds_tensor", tensor).detach()
+    return (tensor.to_local() if hasattr(tensor, "to_local") else tensor).flatten().clone()
+
+
+def run_and_save(program):
+    """Saves the backend's name, whether an optimizer changed a weight, and `model`'s weights."""
+    os.chdir(program.parent)
+    if deepspeed := sys.modules.get("deepspeed"):
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # spares a minute's compile
+    first_weights = []
+
+    def look(optimizer, *_):
+        first_weights.append(local(optimizer.param_groups[0]["params"][0]))
+
+    register_optimizer_step_pre_hook(look)
+    register_optimizer_step_post_hook(look)
+    model = as_main(program)["model"]
+    backend = dist.group.WORLD._get_backend(torch.device("cpu")).name()
+    changed = not torch.equal(first_weights[0], first_weights[-1])
+    weights = torch.cat([local(each) for each in model.parameters()])
+    torch.save((backend, changed, weights), f"{program}.{rank()}")
+    dist.barrier()
+    dist.destroy_process_group()
 
 
 def expect_gloos_weights(recipes, folder):
@@ -21,14 +54,13 @@ def expect_gloos_weights(recipes, folder):
         for backend in ("ringlet", "gloo"):
             programs.append(folder / f"{index}-{backend}.py")
             programs[-1].write_text(recipe.replace('"ringlet"', f'"{backend}"'))
-    runner = Path(__file__).with_name("run_recipes.py")
-    python(runner, *programs, **OFFLINE)
+    run_jobs(jobs=[Job(program, run=run_and_save) for program in programs])
     for ours, theirs in zip(programs[::2], programs[1::2], strict=True):
-        for rank in range(2):
-            (name, changed, weights), (_, _, expected) = (
-                torch.load(f"{program}.{rank}") for program in (ours, theirs)
+        for each in range(2):
+            (name, changed, weights), (other, _, expected) = (
+                torch.load(f"{program}.{each}") for program in (ours, theirs)
             )
-            assert (name, changed) == ("ringlet", True)
+            assert (name, other, changed) == ("ringlet", "gloo", True)
             expect_same(weights, expected)
 
 

@@ -2,13 +2,13 @@
 
 import importlib.util
 import json
-import os
 import sys
 from pathlib import Path
 
 import pytest
 import torch
 
+from jobs import Job, run_jobs
 from ranks import ROOT, python
 from ringlet._names import replaced_names
 from values import expect_same
@@ -70,12 +70,9 @@ def test_the_setting_is_read_as_people_type_it(monkeypatch):
 def test_a_framework_learns_the_same_as_over_gloo(framework, tmp_path):
     if not importlib.util.find_spec(framework):
         pytest.skip(f"needs the package {framework}")
-    script, results = HERE / f"unchanged/{framework}_script.py", []
-    path = os.pathsep.join([str(HERE), os.environ.get("PYTHONPATH", "")]).rstrip(os.pathsep)
-    for replace in ("gloo", "none"):
-        python(*launcher(replace), script, tmp_path / replace, PYTHONPATH=path)
-        results.append(torch.load(tmp_path / replace))
-    (ours, *values), (theirs, *expected) = results
+    script, ways = HERE / f"unchanged/{framework}_script.py", ("gloo", "none")
+    run_jobs(jobs=[Job(script, (tmp_path / replace,), replace) for replace in ways])
+    (ours, *values), (theirs, *expected) = (torch.load(tmp_path / replace) for replace in ways)
     assert (ours, theirs) == ("ringlet", "gloo")
     expect_same(values, expected)
 

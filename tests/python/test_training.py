@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,8 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 
-from ranks import on_ranks, python, rank, size
+from jobs import Job, run_jobs
+from ranks import on_ranks, rank, size
 from values import expect_same, is_mappable
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_digits.py"
@@ -76,24 +76,17 @@ def test_ddp_with_mappable_buckets():
     assert not is_mappable(model.module.weight)
 
 
-def run_example(results, launcher, *options):
-    python(*launcher, EXAMPLE, *options, "--json", results, MASTER_ADDR="127.0.0.1")
-    return json.loads(results.read_text())
-
-
-def test_the_example_learns_the_same_as_over_gloo(tmp_path):
-    launcher = ["-m", "ringlet", "run", "-n", "2", sys.executable]
-    ours, gloo = (
-        run_example(tmp_path / backend, launcher, "--epochs", "2", "--backend", backend)
-        for backend in ("ringlet", "gloo")
-    )
+def test_the_example_learns_the_same_as_over_gloo_and_runs_with_no_launcher(tmp_path):
+    names = ("ringlet", "gloo", "alone")
+    jobs = [Job(EXAMPLE, ("--epochs", 2, "--backend", backend)) for backend in names[:2]]
+    jobs.append(Job(EXAMPLE, ("--epochs", 1), ranks=0))
+    for job, name in zip(jobs, names, strict=True):
+        job.arguments += ("--json", tmp_path / name)
+    run_jobs(jobs=jobs)
+    ours, gloo, alone = (json.loads((tmp_path / name).read_text()) for name in names)
     assert (ours["backend"], ours["ranks"]) == ("ringlet", 2)
     # A sum of two has no order, so both backends round alike.
     assert ours["losses"] == gloo["losses"]
     assert ours["accuracy"] > 0.6
-
-
-def test_the_example_runs_with_no_launcher(tmp_path):
-    alone = run_example(tmp_path / "alone", [], "--epochs", "1")
     assert (alone["backend"], alone["ranks"]) == ("ringlet", 1)
     assert alone["losses"][0] < math.log(10)  # the loss of a uniform guess
