@@ -109,9 +109,9 @@ def up(tensor):
     return tensor.to(gpu().device)
 
 
-def on_gpus(size=2):
+def on_gpus(size=2, **options):
     # Importing parts of PyTorch may start CUDA, which a forked child cannot use.
-    run = on_ranks(size, fork=not REAL)
+    run = on_ranks(size, fork=not REAL, **options)
 
     def decorate(body):
         on_each_rank = run(body)

@@ -53,6 +53,9 @@ def test_every_output_and_no_input_gets_a_new_version():
             call(*tensors.values())
             moved = [name for name in tensors if tensors[name]._version != before[name]]
             assert "".join(moved) == written, index
+    version = (sparse := data(me, (4,)).to_sparse())._version
+    dist.all_reduce(sparse)
+    assert sparse._version > version
 
 
 @on_ranks(2)
@@ -109,6 +112,25 @@ def test_a_batch_may_swap_columns_but_not_receive_into_what_it_sends():
         exchange(grid[:2], grid[1:3])
     exchange(grid[:, 1], grid[:, 0])
     expect_same(grid[:, 0], data(peer, (4, 4))[:, 1])
+
+
+@on_ranks(2)
+def test_a_block_passes_a_result_on_or_refuses_to():
+    def chain(first, second):
+        with dist._coalescing_manager(device=torch.device("cpu"), async_ops=True) as block:
+            dist.broadcast(first, 0, async_op=True)
+            dist.reduce(second, 1, async_op=True)
+        block.wait()
+
+    flat, grid = data(rank(), (4,)), data(rank(), (4, 4))
+    chain(flat, flat)
+    expect_same(flat, (1 + rank()) * data(0, (4,)))
+    chain(grid[:, 0], grid[:, 1])
+    expect_same(grid[:, 0], data(0, (4, 4))[:, 0])
+    if rank() == 1:  # the root of a broadcast writes nothing
+        for first, second in [(grid[:, 0], grid[:, 0]), (grid, grid[:, 1]), (grid[:, 1], grid)]:
+            with raises("uses the output of an earlier one"):
+                chain(first, second)
 
 
 @on_ranks(2)

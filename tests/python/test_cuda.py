@@ -261,6 +261,30 @@ def test_messages_and_coalesced_calls():
     expect_same(tensors, [total(0), data((1, 2), SHAPE), total(2)])
 
 
+@pytest.mark.parametrize("batched", [False, True])
+@on_gpus(3)
+def test_a_pending_receive_holds_up_no_send_and_no_collective(batched):
+    """Around a ring, each rank posts its receive first, as the stages of a pipeline do."""
+    shape = (3_000_001,)  # larger than the rings
+    before, after = (rank() - 1) % 3, (rank() + 1) % 3
+
+    def start(*operation):
+        if batched:
+            return dist.batch_isend_irecv([dist.P2POp(*operation)])[0]
+        return operation[0](*operation[1:])
+
+    warm_up()
+    first_uses = [dist.P2POp(dist.isend, mine(0), after), dist.P2POp(dist.irecv, mine(1), before)]
+    dist.batch_isend_irecv(first_uses)[0].wait()
+    sent, received, summed = mine("sent", shape), up(poison(shape)), mine("summed")
+    works = [start(dist.irecv, received, before)]
+    dist.all_reduce(summed, async_op=True).wait(timedelta(seconds=30))
+    works.append(start(dist.isend, sent, after))
+    for work in works:
+        work.wait()
+    expect_same([received, summed], [data(("sent", before), shape), total("summed")])
+
+
 @pytest.mark.parametrize("async_op", [False, True])
 @on_gpus()
 def test_a_graph_is_replayed_between_eager_calls(async_op):
@@ -279,6 +303,18 @@ def test_a_graph_is_replayed_between_eager_calls(async_op):
         dist.all_reduce(eager := mine(-step), async_op=True).wait()
         dist.barrier()
         expect_same([gathered, eager], [torch.cat([total(step)] * 2), total(-step)])
+
+
+@on_gpus()
+def test_each_replay_reads_a_factor_on_the_gpu_anew():
+    tensor, factor = mine("unused"), up(torch.ones(1))
+    replay = gpu().capture(lambda: dist.all_reduce(tensor, dist._make_nccl_premul_sum(factor)))
+    for step in range(2):
+        tensor.copy_(data((step, rank()), SHAPE))
+        factor.copy_(torch.tensor([2.0 + step + rank()]))
+        replay()
+        first, second = everyones(step)
+        expect_same(tensor, (2 + step) * first + (3 + step) * second)
 
 
 @on_gpus()

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import _dump_fr_trace
 
 from ranks import announce, await_event, join_group, new_store, on_ranks, rank
 from values import data, expect_same
@@ -112,7 +113,7 @@ def test_the_flight_recorder():
     work = dist.group.WORLD._allgather_base(torch.ones(4), torch.ones(2))
     if rank() == 1:
         return work.wait()
-    dump, as_json = pickle.loads(c10d._dump_fr_trace()), json.loads(c10d._dump_fr_trace_json())
+    dump, as_json = pickle.loads(_dump_fr_trace()), json.loads(c10d._dump_fr_trace_json())
     active = pickle.loads(c10d._dump_fr_trace(includeStackTraces=False, onlyActive=True))["entries"]
     announce("dumped")
 
@@ -149,8 +150,9 @@ def test_a_malformed_address_is_named_at_once():
 def test_a_store_that_a_killed_job_left_is_named():
     store = new_store()
     if rank() == 0:
+        store.set("any", "key")  # makes the file
         threading.Thread(target=join_group, daemon=True).start()
-        while store.num_keys() < 2:  # the count of set-ups, and rank 0's address
+        while b"ringlet/group 0/id" not in Path(store.path).read_bytes():
             time.sleep(0.01)
         store.set("doomed", str(os.getpid()))
         os._exit(1)

@@ -96,7 +96,7 @@ def test_destroy_gives_up_on_an_unanswered_receive():
     work = dist.irecv(torch.zeros(1), 1)
     dist.destroy_process_group()
     announce("destroyed")
-    with pytest.raises(dist.DistBackendError, match="CANCELLED"):
+    with pytest.raises(dist.DistBackendError, match="destroyed before a message matched"):
         work.wait()
 
 

@@ -10,14 +10,8 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from ranks import await_all, join_group, new_store, on_ranks, rank, replace_backends
+from ranks import await_all, join_as, join_group, new_store, on_ranks, rank, replace_backends
 from values import data, expect_same, poison
-
-
-def join_as(backend, **variables):
-    replace_backends()
-    os.environ.update(variables)
-    join_group(backend)
 
 
 @on_ranks(2, join=False)
@@ -50,11 +44,18 @@ def test_nccls_file_and_log_apply(tmp_path):
 @on_ranks(5, join=False)
 def test_the_tree_gives_one_sum_at_every_position_and_length():
     join_as("nccl", NCCL_ALGO="allreduce:tree", RINGLET_ALGO="ring")
-    sums = set()
-    for length in (1, 33, 100_001):
-        dist.all_reduce(tensor := torch.full((length,), [2.0**24, 1, -(2.0**24), 3, 0.7][rank()]))
-        sums |= set(tensor.unique().tolist())
-    assert len(sums) == 1 and abs(sums.pop() - 4.7) < 2
+    own = [2.0**24, 1.0, -(2.0**24), 3.0, 0.7][rank()]
+
+    def sums(group):
+        tensors = [torch.full((length,), own) for length in (1, 33, 100_001)]
+        for tensor in tensors:
+            group.allreduce([tensor]).wait()
+        return torch.cat(tensors).unique().tolist()
+
+    (only,) = sums(dist.group.WORLD)
+    assert abs(only - 4.7) < 2
+    assert sums(dist.group.WORLD.split_group(list(range(5)))) == [only]
+    assert len(sums(dist.new_group(backend="gloo"))) > 1  # the ring's order does show in these
 
 
 @on_ranks(2, join=False)
@@ -74,7 +75,9 @@ def test_messages_follow_the_backend_that_was_asked_for():
         received = poison((3,))
         operations = [dist.P2POp(dist.isend, data(rank(), (3,)), peer, group, tag=2)]
         operations.append(dist.P2POp(dist.irecv, received, peer, group, tag=2))
-        assert [work.wait() for work in dist.batch_isend_irecv(operations)] == [True] * works
+        started = dist.batch_isend_irecv(operations)
+        assert [work.wait() for work in started] == [True] * works
+        assert group is nccl or started[1]._source_rank() == peer
         expect_same(received, data(peer, (3,)))
 
     for group, order in ((None, (1, 0)), (nccl, (0, 1))):

@@ -3,6 +3,7 @@
 
 #include <stdexcept>
 #include <string>
+#include <torch/csrc/distributed/c10d/Utils.hpp>
 
 #include "errors.hpp"
 #include "variables/log.hpp"
@@ -18,9 +19,17 @@ struct Aliases {
   const std::string& of(bool on_gpu) const { return on_gpu ? cuda : cpu; }
   bool has(const char* name) const { return cpu == name || cuda == name; }
 
+  // Whether Work.wait() on a GPU blocks the host, and so raises the call's own failure.
+  bool blocks_in_wait() const {
+    return cuda == "nccl" &&
+           c10d::getCvarBool({"TORCH_NCCL_BLOCKING_WAIT", "NCCL_BLOCKING_WAIT"}, false);
+  }
+
   // A later entry wins, so a group that replaces both keeps to NCCL's interfaces.
   nccl::Assignments settings() const {
     nccl::Assignments all;
+    // Under any name: as in PyTorch's NCCL backend, a pending receive holds up no send.
+    nccl::assign_unless_set(all, "RINGLET_GPU_MESSAGE_ORDER", "peer");
     const std::string interfaces = nccl::from_environment("GLOO_SOCKET_IFNAME");
     if (has("gloo") && !interfaces.empty())
       nccl::assign_unless_set(all, "RINGLET_SOCKET_IFNAME", "=" + interfaces);  // whole names

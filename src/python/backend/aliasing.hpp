@@ -86,6 +86,20 @@ inline bool any_overlap(at::TensorList first, at::TensorList second) {
   return uses.collide();
 }
 
+// Unlike any_overlap, it is never true of tensors that only interleave, such as two columns.
+inline bool share_an_element(at::TensorList first, at::TensorList second) {
+  const auto holds_start_of = [](const at::Tensor& outer, const at::Tensor& inner) {
+    if (outer.numel() == 0 || inner.numel() == 0 || begin_of(inner) < begin_of(outer)) return false;
+    const size_t gapless = outer.is_non_overlapping_and_dense() ? outer.nbytes() : outer.itemsize();
+    return begin_of(inner) - begin_of(outer) < gapless;
+  };
+  return std::ranges::any_of(first, [&](const at::Tensor& one) {
+    return std::ranges::any_of(second, [&](const at::Tensor& other) {
+      return holds_start_of(one, other) || holds_start_of(other, one);
+    });
+  });
+}
+
 // For coalesced calls, each of which has one of `inputs` and one of `outputs`.
 inline bool calls_collide(at::TensorList inputs, at::TensorList outputs) {
   if (inputs.size() < 2) return false;

@@ -29,7 +29,7 @@ class Backend final : public c10d::Backend {
   Backend(const Communicator& communicator, std::chrono::milliseconds timeout, Aliases aliases)
       : c10d::Backend(ringlet_comm_rank(communicator.get()), ringlet_comm_size(communicator.get())),
         aliases_(std::move(aliases)),
-        group_(Groups::open(communicator, aliases_.has("nccl") && Watchdog::is_asked_for())),
+        group_(Groups::open(communicator, Watchdog::is_asked_for(aliases_))),
         options_(c10::make_intrusive<GroupOptions>(timeout)),
         launcher_(group_, rank_, aliases_) {
     init();
@@ -201,8 +201,19 @@ class Backend final : public c10d::Backend {
 
   template <typename CallOptions>
   Launch describe(OpType kind, const CallOptions& options) const {
-    Launch launch{kind, options.asyncOp, timeout_for(options.timeout)};
-    if constexpr (requires { options.reduceOp; }) launch.scale = scale_of(options.reduceOp);
+    return {kind, options.asyncOp, timeout_for(options.timeout)};
+  }
+
+  // After the call's tensors have been given to `buffers`.
+  template <typename CallOptions>
+  Launch describe_reduction(OpType kind, const CallOptions& options, Buffers& buffers) const {
+    Launch launch = describe(kind, options);
+    if (options.reduceOp.op_ != c10d::ReduceOp::PREMUL_SUM) return launch;
+    const auto& factor = factor_of(options.reduceOp);
+    const at::Tensor& tensor = factor.tensor_factor;
+    if (tensor.defined()) launch.device_scale = buffers.factor_on_gpu(tensor);
+    if (launch.device_scale == nullptr)
+      launch.scale = tensor.defined() ? tensor.item<double>() : factor.double_factor;
     return launch;
   }
 

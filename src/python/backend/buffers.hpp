@@ -9,6 +9,7 @@
 
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
 #include <c10/util/SmallVector.h>
 
 #include <functional>
@@ -45,7 +46,7 @@ class Buffers {
     admit(tensor);
     inputs_.push_back(tensor);
     if (is_flat(tensor) && !copy_all_) return hold(tensor);
-    at::Tensor flat = allocate_flat(tensor, tensor.numel());
+    at::Tensor flat = allocate_copy(tensor, tensor.numel());
     pack(tensor, flat, 0);
     return hold(flat);
   }
@@ -67,6 +68,20 @@ class Buffers {
                 });
   }
 
+  // Where the call's kernel can read a factor. Null unless it has the GPU and the floating-point
+  // type of all the tensors.
+  const void* factor_on_gpu(const at::Tensor& factor) {
+    const auto is_like = [&](const at::Tensor& flat) {
+      return flat.device() == factor.device() && flat.scalar_type() == factor.scalar_type();
+    };
+    if (!factor.is_cuda() || !factor.is_floating_point() || !is_flat(factor) ||
+        !std::ranges::all_of(held_, is_like)) {
+      return nullptr;
+    }
+    admit(factor);
+    return hold(factor).data;
+  }
+
   // Adds to what Work.result() and the future give. Outputs are there already.
   void report(const at::Tensor& tensor) { results_.push_back(tensor); }
   at::TensorList reported() const { return results_; }
@@ -76,6 +91,7 @@ class Buffers {
   at::TensorList outputs() const { return outputs_; }
   // The flat tensors that Ringlet itself reads and writes.
   at::TensorList held() const { return held_; }
+  bool copies() const { return copies_; }
 
   // For a call that outlasts its caller, who may free the tensors' memory meanwhile.
   void retain() {
@@ -169,6 +185,11 @@ class Buffers {
     on_success([flat, offset, tensor] { unpack(flat, offset, tensor); });
   }
 
+  at::Tensor allocate_copy(const at::Tensor& like, int64_t elements) {
+    copies_ = true;
+    return at::empty({elements}, at::TensorOptions(like.scalar_type()).device(like.device()));
+  }
+
   Span hold(const at::Tensor& flat) {
     held_.push_back(flat);
     return {flat.data_ptr(), count_of(flat), wire_type(flat.scalar_type())};
@@ -177,7 +198,7 @@ class Buffers {
   Span writable(const at::Tensor& tensor, bool also_read) {
     admit_output(tensor);
     if (is_flat(tensor) && !copy_all_) return hold(tensor);
-    at::Tensor flat = allocate_flat(tensor, tensor.numel());
+    at::Tensor flat = allocate_copy(tensor, tensor.numel());
     unpack_later(flat, 0, tensor);
     if (also_read) pack(tensor, flat, 0);
     return hold(flat);
@@ -209,7 +230,7 @@ class Buffers {
       blocks.counts.push_back(count_of(tensor));
       elements += tensor.numel();
     }
-    const at::Tensor flat = allocate_flat(like, elements);
+    const at::Tensor flat = allocate_copy(like, elements);
     blocks.data = hold(flat).data;
     blocks.offsets = packed_offsets(blocks.counts);
     int64_t offset = 0;
@@ -221,6 +242,7 @@ class Buffers {
   }
 
   bool copy_all_;
+  bool copies_ = false;
   std::optional<c10::Device> device_;
   std::optional<c10::Stream> stream_;
   c10::SmallVector<at::Tensor, 2> held_;

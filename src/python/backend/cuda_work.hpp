@@ -16,6 +16,7 @@ class CudaWork final : public c10d::Work {
     c10::Stream side;
     SharedMark end;
     uint64_t number;
+    bool blocks_host;
     std::optional<int> source;  // of a receive
   };
 
@@ -60,10 +61,12 @@ class CudaWork final : public c10d::Work {
     c10d::Work::synchronize();
   }
 
-  // Only a timeout makes the host wait. When it runs out the call goes on.
+  // A timeout makes the host wait. When it runs out the call goes on.
   bool wait(std::chrono::milliseconds timeout) override {
-    if (timeout.count() > 0 && !queued_.end->await(after(timeout))) {
-      fail_to_wait(opType_, rank_, timeout);
+    if (timeout.count() > 0) {
+      if (!queued_.end->await(after(timeout))) fail_to_wait(opType_, rank_, timeout);
+    } else if (queued_.blocks_host) {
+      queued_.end->await(Deadline::max());
     }
     synchronize();
     if (const std::exception_ptr error = exception()) std::rethrow_exception(error);

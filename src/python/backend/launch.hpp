@@ -20,6 +20,7 @@ struct Context {
   ringlet_comm_t comm;
   const ringlet_options_t* options;
   ringlet_request_t* request;
+  bool grouped = false;  // start_together has opened a group
 };
 
 struct Launch {
@@ -27,6 +28,7 @@ struct Launch {
   bool asynchronous = true;
   std::chrono::milliseconds timeout{};
   double scale = 1.0;
+  const void* device_scale = nullptr;
   int peer = 0;
   int64_t tag = 0;
   std::shared_ptr<const ringlet_status_t> status = nullptr;
@@ -40,6 +42,7 @@ struct Launch {
   ringlet_options_t adapt(ringlet_options_t options) const {
     options.timeout = to_seconds(timeout);
     options.scale = scale;
+    options.device_scale = device_scale;
     options.tag = tag;
     options.label = label;
     if (is_receive() && options.memory == RINGLET_MEMORY_HOST)
@@ -58,11 +61,13 @@ struct Launch {
 inline ringlet_result_t start_together(Context context, size_t calls,
                                        c10::function_ref<ringlet_result_t(Context, size_t)> start) {
   if (calls == 1) return start(context, 0);
-  if (const ringlet_result_t result = ringlet_group_start()) return result;
-  for (size_t index = 0; index < calls; ++index) {
-    if (start({context.comm, context.options, nullptr}, index) != RINGLET_SUCCESS) break;
-  }
-  return ringlet_group_end(context.request);
+  ringlet_result_t result = context.grouped ? RINGLET_SUCCESS : ringlet_group_start();
+  for (size_t index = 0; index < calls && result == RINGLET_SUCCESS; ++index)
+    result = start({context.comm, context.options, nullptr, true}, index);
+  if (context.grouped) return result;
+  if (result == RINGLET_SUCCESS) return ringlet_group_end(context.request);
+  ringlet_group_cancel();
+  return result;
 }
 
 }  // namespace ringlet::pytorch

@@ -51,6 +51,7 @@ class Launcher {
     Batch& parts = taken.mapped();
     if (parts.empty()) return nullptr;
     refuse_overlapping_messages(parts);
+    refuse_chains_through_copies(parts);
     Launch whole{.kind = OpType::COALESCED, .asynchronous = false};
     Streams::Kind kind = kind_of(parts.front().launch);
     Buffers buffers;
@@ -64,7 +65,8 @@ class Launcher {
     return run_now(whole, kind, buffers, [&](Context context) {
       return start_together(context, parts.size(), [&](Context c, size_t i) {
         const ringlet_options_t options = parts[i].launch.adapt(*c.options);
-        return parts[i].start({c.comm, &options, c.request});
+        c.options = &options;
+        return parts[i].start(c);
       });
     });
   }
@@ -101,6 +103,24 @@ class Launcher {
         uses.add(flat, receiving ? 1 : 0, receiving);
     }
     if (uses.collide()) fail("a batch receives into memory that it also sends: clone one of them");
+  }
+
+  // Inputs are copied before a batch starts and outputs after it ends, so a collective that goes
+  // through a copy can neither see an earlier one's result nor pass on its own.
+  static void refuse_chains_through_copies(const Batch& parts) {
+    for (auto later = parts.begin(); later != parts.end(); ++later) {
+      if (later->launch.is_message()) continue;
+      for (auto earlier = parts.begin(); earlier != later; ++earlier) {
+        if (!earlier->buffers.copies() && !later->buffers.copies()) continue;
+        const at::TensorList written = earlier->buffers.outputs();
+        if (share_an_element(written, later->buffers.inputs()) ||
+            share_an_element(written, later->buffers.outputs())) {
+          fail(
+              "a coalesced call uses the output of an earlier one, which works only for "
+              "contiguous tensors outside lists: end the block between them");
+        }
+      }
+    }
   }
 
   static Streams::Kind kind_of(const Launch& launch) {
@@ -194,7 +214,8 @@ class Launcher {
     group_->streams.note(kind, captured ? nullptr : end);
     if (!launch.asynchronous) return nullptr;
 
-    CudaWork::Queued queued{caller, side, std::move(end), number, std::nullopt};
+    CudaWork::Queued queued{caller,      side, std::move(end), number, blocks_in_wait_ && !captured,
+                            std::nullopt};
     if (launch.status) queued.source = launch.status->source;
     return c10::make_intrusive<CudaWork>(rank_, launch.kind, group_, std::move(queued), buffers);
   }
@@ -210,6 +231,7 @@ class Launcher {
   const std::shared_ptr<Group> group_;
   const int rank_;
   const Aliases aliases_;
+  const bool blocks_in_wait_ = aliases_.blocks_in_wait();
   std::atomic<uint64_t> messages_ = 0;
   std::mutex mutex_;  // for the map; a batch belongs to its thread
   Batches batches_;

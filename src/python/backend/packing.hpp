@@ -3,7 +3,6 @@
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/empty.h>
 
 #include <cstring>
 
@@ -19,10 +18,6 @@ inline bool is_flat(const at::Tensor& tensor) {
 
 inline size_t count_of(const at::Tensor& tensor) {
   return tensor.nbytes() / ringlet_type_size(wire_type(tensor.scalar_type()));
-}
-
-inline at::Tensor allocate_flat(const at::Tensor& like, int64_t elements) {
-  return at::empty({elements}, at::TensorOptions(like.scalar_type()).device(like.device()));
 }
 
 inline at::Tensor part(const at::Tensor& flat, int64_t offset, const at::Tensor& like) {

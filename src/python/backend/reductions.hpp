@@ -14,7 +14,8 @@ inline WorkPointer Backend::all_reduce_each(OpType kind, at::TensorList tensors,
     op = reduction(options.reduceOp, tensor.scalar_type());
     spans.push_back(buffers.in_place(tensor));
   }
-  return run_together(describe(kind, options), buffers, spans.size(), [=](Context c, size_t i) {
+  const Launch launch = describe_reduction(kind, options, buffers);
+  return run_together(launch, buffers, spans.size(), [=](Context c, size_t i) {
     const Span& span = spans[i];
     return ringlet_all_reduce(c.comm, span.data, span.data, span.count, span.type, op, c.options,
                               c.request);
@@ -40,7 +41,8 @@ inline WorkPointer Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& 
   Buffers buffers;
   const Span span = is_root ? buffers.in_place(tensor) : buffers.input(tensor);
   if (!is_root) buffers.report(tensor);
-  return run(describe(OpType::REDUCE, options), buffers, [=](Context c) {
+  const Launch launch = describe_reduction(OpType::REDUCE, options, buffers);
+  return run(launch, buffers, [=](Context c) {
     return ringlet_reduce(c.comm, span.data, is_root ? span.data : nullptr, span.count, span.type,
                           op, options.rootRank, c.options, c.request);
   });
@@ -56,7 +58,8 @@ inline WorkPointer Backend::reduce_scatter(Tensors& outputs, TensorLists& inputs
   Buffers buffers;
   const Span out = buffers.output(output);
   const Blocks in = buffers.inputs(list, output, Spacing::packed);
-  return run(describe(OpType::REDUCE_SCATTER, options), buffers, [=](Context c) {
+  const Launch launch = describe_reduction(OpType::REDUCE_SCATTER, options, buffers);
+  return run(launch, buffers, [=](Context c) {
     // Every rank knows all the counts, so all choose the same form.
     return all_equal(in.counts)
                ? ringlet_reduce_scatter(c.comm, in.data, out.data, out.count, out.type, op,
@@ -80,7 +83,8 @@ inline WorkPointer Backend::reduce_scatter_each(OpType kind, at::TensorList outp
     ins.push_back(buffers.input(inputs[i]));
     outs.push_back(buffers.output(outputs[i]));
   }
-  return run_together(describe(kind, options), buffers, ins.size(), [=](Context c, size_t i) {
+  const Launch launch = describe_reduction(kind, options, buffers);
+  return run_together(launch, buffers, ins.size(), [=](Context c, size_t i) {
     return ringlet_reduce_scatter(c.comm, ins[i].data, outs[i].data, outs[i].count, outs[i].type,
                                   op, c.options, c.request);
   });

@@ -92,13 +92,10 @@ inline ringlet_op_t reduction(const c10d::ReduceOp& reduce_op, at::ScalarType ty
   return op;
 }
 
-inline double scale_of(const c10d::ReduceOp& op) {
-  if (op.op_ != c10d::ReduceOp::PREMUL_SUM) return 1.0;
+inline const c10d::NCCLPreMulSumSupplement& factor_of(const c10d::ReduceOp& op) {
   if (!op.supplement_) fail("ReduceOp.PREMUL_SUM was given no factor");
   // Nothing else derives from the supplement's base, and its type is not exported for dynamic_cast.
-  const auto& factor = static_cast<const c10d::NCCLPreMulSumSupplement&>(*op.supplement_);
-  return factor.tensor_factor.defined() ? factor.tensor_factor.item<double>()
-                                        : factor.double_factor;
+  return static_cast<const c10d::NCCLPreMulSumSupplement&>(*op.supplement_);
 }
 
 }  // namespace ringlet::pytorch

@@ -18,8 +18,9 @@ namespace ringlet::pytorch {
 class Watchdog {
  public:
   // Modes 1 and 3 end the process. Mode 2 only aborts the communicator, which a failure does
-  // anyway.
-  static bool is_asked_for() {
+  // anyway. A blocking wait takes the watchdog's place.
+  static bool is_asked_for(const Aliases& aliases) {
+    if (!aliases.has("nccl") || aliases.blocks_in_wait()) return false;
     const int mode =
         c10d::getCvarInt({"TORCH_NCCL_ASYNC_ERROR_HANDLING", "NCCL_ASYNC_ERROR_HANDLING"}, 3);
     if (mode < 0 || mode > 3)

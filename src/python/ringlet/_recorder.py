@@ -8,8 +8,11 @@ from typing import Any
 
 Entry = dict[str, Any]
 
+recorded_calls: Callable[[], list[Entry]] = list  # the backend's, once that is loaded
 
-def extend_dumps(recorded_calls: Callable[[], list[Entry]]) -> None:
+
+def extend_dumps() -> None:
+    """At once, because a program may import the functions by name before it makes a group."""
     import torch
 
     c10d = torch._C._distributed_c10d
@@ -30,8 +33,11 @@ def _pickled(
     includeStackTraces: bool | None = None,
     onlyActive: bool | None = None,
 ) -> bytes:
-    dump = pickle.loads(original(includeCollectives, includeStackTraces, onlyActive))
-    _add(dump, calls(), includeCollectives, includeStackTraces, onlyActive, int)
+    theirs: bytes = original(includeCollectives, includeStackTraces, onlyActive)
+    if not (ours := calls()):
+        return theirs
+    dump = pickle.loads(theirs)
+    _add(dump, ours, includeCollectives, includeStackTraces, onlyActive, int)
     return pickle.dumps(dump)
 
 
@@ -41,8 +47,11 @@ def _as_json(
     includeCollectives: bool | None = None,
     onlyActive: bool | None = None,
 ) -> bytes:
-    dump = json.loads(original(includeCollectives, onlyActive))
-    _add(dump, calls(), includeCollectives, False, onlyActive, str)
+    theirs: bytes = original(includeCollectives, onlyActive)
+    if not (ours := calls()):
+        return theirs
+    dump = json.loads(theirs)
+    _add(dump, ours, includeCollectives, False, onlyActive, str)
     return json.dumps(dump).encode()
 
 

@@ -13,7 +13,7 @@ import threading
 import warnings
 from typing import Any
 
-from ringlet import _process_groups, _rendezvous, _replace
+from ringlet import _process_groups, _recorder, _rendezvous, _replace
 from ringlet._names import NAME
 
 _extending = threading.Lock()  # ranks may be threads
@@ -31,6 +31,7 @@ def register() -> None:
         if dist.is_available() and not hasattr(dist.Backend, NAME.upper()):
             dist.Backend.register_backend(NAME, _create, extended_api=True, devices=["cpu", "cuda"])
             _wrap_pytorch(dist)
+            _recorder.extend_dumps()
     except Exception as error:
         warnings.warn(f"Ringlet cannot register its PyTorch backend: {error!r}", stacklevel=2)
 
@@ -93,11 +94,11 @@ def create_backend(
 @functools.cache
 def _extend_pytorch(module: Any) -> None:
     """The changes to PyTorch that can wait until the backend is used."""
-    from ringlet import _lazy_views, _recorder, _shrink
+    from ringlet import _lazy_views, _shrink
 
     _lazy_views.pass_to_backend()
     _process_groups.allow_sequence_numbers()
-    _recorder.extend_dumps(module.recorded_calls)
+    _recorder.recorded_calls = module.recorded_calls
     _replace.supply_nccl_version(module.nccl_version)
     _shrink.mend_shrink_group()
 

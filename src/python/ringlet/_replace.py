@@ -48,7 +48,14 @@ def batch_isend_irecv(original: Any, arguments: dict[str, Any]) -> Any:
     asked = backends_by_device(distributed_c10d.get_backend_config(first.group))
     if not (first.tensor.is_cpu and asked.get("cpu") == "gloo"):
         return original(operations)
-    return [work for operation in operations for work in original([operation])]
+    return [_start(operation) for operation in operations]
+
+
+def _start(operation: Any) -> Any:
+    from torch.distributed import isend
+
+    peer = {"group_dst" if operation.op is isend else "group_src": operation.group_peer}
+    return operation.op(operation.tensor, group=operation.group, tag=operation.tag, **peer)
 
 
 def supply_nccl_version(number: int) -> None:
