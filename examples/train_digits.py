@@ -3,12 +3,13 @@
     ringlet run -n 2 python examples/train_digits.py
     ringlet run -n 2 python examples/train_digits.py --backend gloo
     ringlet run -n 2 python examples/train_digits.py --device cuda
+    ringlet run -n 2 python examples/train_digits.py --wrapper ringlet
     torchrun --nproc-per-node 2 examples/train_digits.py
     python examples/train_digits.py
 
-Nothing here imports Ringlet: the backend's name is the only change to a Gloo program. Runs are
-seeded, so on two ranks both backends give the same losses. On more ranks they add in different
-orders, and training magnifies that rounding.
+The backend's name is the only change to a Gloo program. Only "--wrapper ringlet" imports Ringlet,
+for its own DistributedDataParallel. Runs are seeded, so on two ranks both backends give the same
+losses. On more ranks they add in different orders, and training magnifies that rounding.
 """
 
 import argparse
@@ -25,7 +26,6 @@ from torch.nn.parallel import DistributedDataParallel
 
 TRAINING_IMAGES = 1536  # of 1,797; the rest are the test set
 BATCH = 64  # over all ranks
-WIDTH = 1024  # gives 8.7 MB of gradients a step
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -34,12 +34,16 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--backend", choices=["ringlet", "gloo"], default="ringlet")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--wrapper", choices=["pytorch", "ringlet"], default="pytorch")
+    parser.add_argument("--width", type=int, default=1024, help="1024 gives 8.7 MB of gradients")
     parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     arguments = parser.parse_args()
     if arguments.epochs < 1:
         parser.error(f"--epochs is {arguments.epochs}, but must be 1 or more")
+    if arguments.width < 1:
+        parser.error(f"--width is {arguments.width}, but must be 1 or more")
     if arguments.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device is cuda, but PyTorch finds no GPU")
     return arguments
@@ -51,12 +55,12 @@ def load_shuffled_digits() -> tuple[torch.Tensor, torch.Tensor]:
     return torch.tensor(pixels / 8 - 1, dtype=torch.float32)[order], torch.tensor(digits)[order]
 
 
-def make_model() -> nn.Module:
+def make_model(width: int) -> nn.Module:
     return nn.Sequential(
-        *(nn.Linear(64, WIDTH), nn.ReLU()),
-        *(nn.Linear(WIDTH, WIDTH), nn.ReLU()),
-        *(nn.Linear(WIDTH, WIDTH), nn.ReLU()),
-        nn.Linear(WIDTH, 10),
+        *(nn.Linear(64, width), nn.ReLU()),
+        *(nn.Linear(width, width), nn.ReLU()),
+        *(nn.Linear(width, width), nn.ReLU()),
+        nn.Linear(width, 10),
     )
 
 
@@ -96,8 +100,13 @@ def main() -> None:
         torch.cuda.set_device(device)
 
     images, labels = (tensor.to(device) for tensor in load_shuffled_digits())
-    network = make_model().to(device)
-    model = DistributedDataParallel(network, gradient_as_bucket_view=True)
+    network = make_model(arguments.width).to(device)
+    wrapper = DistributedDataParallel
+    if arguments.wrapper == "ringlet":
+        import ringlet.torch
+
+        wrapper = ringlet.torch.DistributedDataParallel
+    model = wrapper(network, gradient_as_bucket_view=True)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.3)
 
     dist.barrier()
@@ -122,6 +131,7 @@ def main() -> None:
             results = {
                 "backend": arguments.backend,
                 "device": arguments.device,
+                "wrapper": arguments.wrapper,
                 "ranks": ranks,
                 "losses": losses,
                 "accuracy": accuracy,

@@ -11,12 +11,15 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.utils import _pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from ranks import BUILD, on_ranks, rank
 from ringlet import _build, _cache
 
 STAND_IN = BUILD / "tests/stand_in/libcuda.so.1"
 REAL = torch.cuda.is_available()
+KERNELS = ["any", "sum_float32", "packets_float32", "bulk_float32"]  # the first two are the walker
 
 if not REAL and "RANK" in os.environ:
     # A rank imports this before it joins a group, which is when Ringlet looks for the driver.
@@ -44,6 +47,51 @@ class RealGpu:
         with torch.cuda.device(self.device), torch.cuda.graph(graph):
             body()
         return graph.replay
+
+    def computing(self):
+        """Inside it, this GPU is current and can run a model."""
+        return torch.cuda.device(self.device)
+
+
+class ComputeOnHost(TorchDispatchMode):
+    """Does a device tensor's arithmetic on a copy, which it moves in the current stream."""
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        leaves = _pytree.tree_leaves((args, kwargs))
+        tensors = [each for each in leaves if isinstance(each, torch.Tensor) and each.is_cuda]
+        device = kwargs.get("device") or (tensors[0].device if tensors else torch.device("cpu"))
+        is_cuda = bool(tensors) or device.type == "cuda"
+        if not is_cuda or func.is_view or func.namespace != "aten" or "empty" in func.__name__:
+            return func(*args, **kwargs)
+
+        copies = {id(each): self._copy(each, "cpu") for each in tensors}
+        args, kwargs = _pytree.tree_map(lambda each: copies.get(id(each), each), (args, kwargs))
+        results = func(*args, **kwargs | ({"device": "cpu"} if "device" in kwargs else {}))
+        originals = {id(copies[id(each)]): each for each in tensors}
+        for place, argument in enumerate(func._schema.arguments):
+            if argument.alias_info and argument.alias_info.is_write:
+                written = args[place] if place < len(args) else kwargs.get(argument.name)
+                for copy in _pytree.tree_leaves(written):
+                    if id(copy) in originals:
+                        originals[id(copy)].copy_(copy)
+
+        def place_result(result):
+            if id(result) in originals:
+                return originals[id(result)]
+            return result if func is torch.ops.aten.copy_.default else self._copy(result, device)
+
+        return _pytree.tree_map_only(torch.Tensor, place_result, results)
+
+    @staticmethod
+    def _copy(tensor, device):
+        """With the same strides, so that one call of the driver moves it."""
+        span = 1 + sum(
+            (n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
+        )
+        flat = tensor.as_strided((span if tensor.numel() else 0,), (1,))
+        moved = torch.empty(flat.shape, dtype=flat.dtype, device=device).copy_(flat)
+        return moved.as_strided(tensor.shape, tensor.stride()).detach()
 
 
 class StandInGpu:
@@ -82,6 +130,25 @@ class StandInGpu:
             self._call("cuStreamEndCapture", self._stream, ctypes.byref(graph))
         executable = self._make("cuGraphInstantiateWithFlags", graph, ctypes.c_uint64(0))
         return lambda: self._call("cuGraphLaunch", executable, self._stream)
+
+    def computing(self):
+        self._library.become_accelerator(self.device.index)
+        torch.cuda.is_available = lambda: True
+        torch.cuda.device_count = lambda: 4
+        torch.cuda.set_device = lambda device: None
+        torch.cuda.is_current_stream_capturing = lambda: False
+        return ComputeOnHost()
+
+    @contextlib.contextmanager
+    def counting_blocks(self, blocks):
+        """Adds to the Counter `blocks` how many each of Ringlet's kernels runs, by its name."""
+        self._driver.stand_in_count(1)
+        yield
+        for kernel in KERNELS:
+            counts = (ctypes.c_uint * 16)()  # a StandInCounts, which starts with the blocks
+            self._driver.stand_in_counts(f"ringlet_{kernel}".encode(), counts)
+            blocks[kernel] += counts[0]
+        self._driver.stand_in_count(0)
 
     def _call(self, name, *arguments):
         assert getattr(self._driver, name)(*arguments) == 0, name

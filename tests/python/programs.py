@@ -63,7 +63,11 @@ class Network(nn.Module):
 class Program:
     def __init__(self, seed):
         self.seed, draw = seed, random.Random(seed)
-        chances = dict.fromkeys(REFUSALS, 0.025) | {"comm hook": 0.12, "round trip": 0.1}
+        chances = dict.fromkeys(REFUSALS, 0.025) | {
+            "comm hook": 0.12,
+            "late write": 0.1,
+            "round trip": 0.1,
+        }
         chances |= dict.fromkeys(["tie", "freeze", "clip", "clamp", "couple", "keep zeros"], 0.2)
         chances |= {"in place": 0.4, "mishaps": 0.4, "module hook": 0.05}
         self.has = {feature for feature, chance in chances.items() if draw.random() < chance}
@@ -142,7 +146,7 @@ class Program:
         x = torch.tensor(values, dtype=torch.float64, requires_grad=True)
         if "late write" in self.has:
             used = [each for index, _ in route for each in network.layers[index].parameters()]
-            x.register_hook(lambda _: scale_gradients(used))
+            x.register_hook(lambda _: scale_gradients(used, unseen=self.seed % 2 == 0))
 
         if outside:
             y = checkpoint(model, x, route, packing, use_reentrant=schedule == "reentrant")
@@ -230,7 +234,8 @@ class Program:
         return self.train(network, backward)
 
 
-def scale_gradients(parameters):
+def scale_gradients(parameters, unseen):
+    """With `unseen`, no version counter moves."""
     for parameter in parameters:
         if parameter.grad is not None:
-            parameter.grad.detach().mul_(0.5)
+            (parameter.grad.data if unseen else parameter.grad.detach()).mul_(0.5)

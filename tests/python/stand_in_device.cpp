@@ -5,6 +5,7 @@
 // makes a context there, and a freed block is at once reused on the stream it was allocated on.
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/ops/as_strided_native.h>
 #include <ATen/ops/view_as_real_native.h>
 #include <ATen/ops/view_native.h>
@@ -14,6 +15,7 @@
 
 #include <array>
 #include <list>
+#include <memory>
 #include <mutex>
 
 // Declared here so that no CUDA header is needed.
@@ -21,7 +23,9 @@ using Handle = void*;
 extern "C" {
 int cuInit(unsigned);
 int cuDevicePrimaryCtxRetain(Handle*, int);
+int cuDevicePrimaryCtxGetState(int, unsigned*, int*);
 int cuCtxSetCurrent(Handle);
+int cuCtxSynchronize();
 int cuStreamCreate(Handle*, unsigned);
 int cuStreamWaitEvent(Handle, Handle, unsigned);
 int cuEventCreate(Handle*, unsigned);
@@ -146,6 +150,10 @@ struct Gpus final : c10::impl::DeviceGuardImplInterface {
   Stream getStream(Device device) const override {
     return wrap(device, current_streams[device.index()]);
   }
+  Stream getDefaultStream(Device device) const override { return wrap(device, nullptr); }
+  void synchronizeDevice(DeviceIndex gpu) const override {
+    visit(gpu, [] { check(cuCtxSynchronize()); });
+  }
   Stream exchangeStream(Stream stream) const override {
     return wrap(stream.device(),
                 std::exchange(current_streams[stream.device_index()], unwrap(stream)));
@@ -178,6 +186,21 @@ struct Gpus final : c10::impl::DeviceGuardImplInterface {
     const int result = cuEventQuery(event);
     if (result != kNotReady) check(result);
     return result == 0;
+  }
+};
+
+struct Hooks final : at::CUDAHooksInterface {
+  void init() const override {}
+  bool isBuilt() const override { return true; }
+  bool isAvailable() const override { return true; }
+  bool hasCUDA() const override { return true; }
+  DeviceIndex deviceCount() const override { return kGpus; }
+  DeviceIndex getCurrentDevice() const override { return current_gpu; }
+  bool hasPrimaryContext(DeviceIndex gpu) const override {
+    unsigned flags = 0;
+    int active = 0;
+    check(cuDevicePrimaryCtxGetState(gpu, &flags, &active));
+    return active != 0;
   }
 };
 
@@ -227,6 +250,15 @@ TORCH_LIBRARY_IMPL(aten, CUDA, library) {
 }
 
 extern "C" [[gnu::visibility("default")]] int current_device() { return current_gpu; }
+
+// Autograd runs only on PyTorch's accelerator. PyTorch made its hooks as it was imported and has no
+// way to swap them, so these take their place in memory.
+extern "C" [[gnu::visibility("default")]] void become_accelerator(int gpu) {
+  static_assert(sizeof(Hooks) == sizeof(at::CUDAHooksInterface));
+  const void* hooks = &at::detail::getCUDAHooks();
+  std::construct_at(static_cast<Hooks*>(const_cast<void*>(hooks)));
+  enter(static_cast<DeviceIndex>(gpu));
+}
 
 // Makes `stream` current, and gives the one that was.
 extern "C" [[gnu::visibility("default")]] Handle exchange_stream(int gpu, Handle stream) {

@@ -38,6 +38,8 @@ def run(program):
 
 def run_all(seeds):
     warnings.filterwarnings("ignore", "Using backward.. with create_graph")
+    warnings.filterwarnings("ignore", "None of the inputs have requires_grad")
+    warnings.filterwarnings("error", ".*replicas")
     outcomes = collections.Counter()
     for seed in seeds:
         program = Program(seed)

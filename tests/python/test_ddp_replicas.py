@@ -2,6 +2,7 @@
 
 import dataclasses
 import types
+import warnings
 
 import pytest
 import torch
@@ -10,7 +11,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from ranks import on_ranks, rank
-from ringlet.torch import DistributedDataParallel
+from ringlet.torch import DistributedDataParallel, _drift
+from values import data
 
 
 def chain(**options):
@@ -18,7 +20,7 @@ def chain(**options):
     network = nn.Sequential(*(nn.Linear(1, 1, bias=False) for _ in range(2)))
     for layer in network:
         nn.init.ones_(layer.weight)
-    return network, DistributedDataParallel(network, bucket_cap_mb=0, **options)
+    return network, DistributedDataParallel(network, **{"bucket_cap_mb": 0} | options)
 
 
 def own_input():
@@ -70,12 +72,19 @@ def test_what_cannot_be_averaged_raises_on_every_rank_though_one_does_it():
 
         return x.register_hook(double)
 
+    def write_unseen(network, x):
+        def double(_):
+            network[1].weight.grad.data.mul_(2)
+
+        return x.register_hook(double)
+
     def step_in_hook(network, x):
         optimizer = torch.optim.SGD(network[0].parameters(), lr=0)
         return network[0].weight.register_post_accumulate_grad_hook(lambda _: optimizer.step())
 
     mistakes = {
-        write_in_flight: r"changed the gradient of 1\.weight while it was being averaged",
+        write_in_flight: r"the gradient of 1\.weight while it was being averaged",
+        write_unseen: r"the gradient of 1\.weight while it was being averaged",
         step_in_hook: r"changed 0\.weight.* step the optimizer after",
     }
     for as_view in (True, False):
@@ -91,6 +100,57 @@ def test_what_cannot_be_averaged_raises_on_every_rank_though_one_does_it():
         with pytest.raises(RuntimeError, match=r"1\.weight was made with create_graph=True"):
             model(own_input()).square().sum().backward(create_graph=rank() == 1)
         expect_usable(network, model)
+
+
+@on_ranks(2)
+def test_a_hook_never_reads_a_gradient_that_is_partly_averaged():
+    def read_in_the_pass(**options):
+        network, model = chain(**options)
+        x, seen = own_input(), []
+        x.register_hook(lambda _: seen.append(network[1].weight.grad.item()))
+        network[0].weight.register_hook(lambda _: seen.append(network[1].weight.grad.item()))
+        model(x).sum().backward()
+        assert (seen, gradients(network)) == ([2 + 2 * rank()] * 2, [3, 3])
+        assert type(network[1].weight.grad) is torch.Tensor
+
+    read_in_the_pass(gradient_as_bucket_view=False)
+    read_in_the_pass(bucket_cap_mb=1)  # which has not started by then
+    with pytest.raises(RuntimeError, match=r"used the gradient of 1\.weight while"):
+        read_in_the_pass()
+
+
+@on_ranks(2)
+def test_replicas_that_the_program_moves_apart_are_reported():
+    def step_unseen(parameter):
+        parameter.data -= parameter.grad
+        parameter.grad.zero_()
+
+    network, model = chain()
+    network[0].weight.register_post_accumulate_grad_hook(step_unseen)
+    with pytest.raises(RuntimeError, match=r"changed 0\.weight"):
+        model(own_input()).sum().backward()
+
+    warnings.simplefilter("error")
+    _drift.PERIOD = 4
+    network, model = chain()
+    for _ in range(3):
+        expect_usable(network, model)
+    network[1].weight.data += rank() * 2**-23
+    model(own_input()).sum().backward()
+    with pytest.warns(RuntimeWarning, match=r"1\.weight is not the same on ranks 0 and 1"):
+        model(own_input()).sum().backward()
+    for _ in range(4):
+        model(own_input()).sum().backward()
+
+    model = DistributedDataParallel(nn.Embedding(2, 64, max_norm=0.1))
+    with pytest.warns(RuntimeWarning, match=r"\(Embedding\) differ: weight"):
+        model(torch.tensor([rank()])).sum().backward()
+
+    network, model = chain()
+    (gradient,) = torch.autograd.grad(model(own_input()).sum(), network[0].weight)
+    network[0].weight.detach().sub_(gradient)
+    with pytest.warns(RuntimeWarning, match=r"0\.weight was updated after torch\.autograd\.grad"):
+        model(own_input())
 
 
 @on_ranks(2)
@@ -164,6 +224,12 @@ def test_every_backward_pass_of_a_forward_pass_is_averaged():
     assert gradients(model) == [3 + 5]
 
     model.zero_grad()
+    output, weight = model(own_input(), 1, lambda y: (y, model.module.weight))
+    output.sum().backward()
+    (weight * own_input()).sum().backward()
+    assert gradients(model) == [3 + 3]
+
+    model.zero_grad()
     DistributedDataParallel(layer := Repeated())(own_input(), 1).sum().backward()
     assert gradients(layer) == [3]
 
@@ -178,6 +244,32 @@ def test_gradients_that_are_no_views_stay_the_programs():
     network.zero_grad()
     model(5 * own_input()).sum().backward()
     assert (flat.tolist(), kept.item(), gradients(network)) == ([0, 3], 3, [15, 15])
+
+
+@on_ranks(2)
+def test_large_gradients_keep_their_values_whatever_their_form():
+    class Product(nn.Module):
+        def __init__(self, weight):
+            super().__init__()
+            self.weight = nn.Parameter(weight)
+
+        def forward(self, x):
+            return (self.weight.conj() * x).real.sum()
+
+    for dtype, transposed in ((torch.float32, False), (torch.float32, True), (torch.cfloat, False)):
+        weight = torch.ones(200, 200, dtype=dtype)
+        model = DistributedDataParallel(Product(weight))
+        if transposed:
+            model.module.weight.data = weight.t()
+        inputs = [data(each, weight.shape, dtype) for each in range(2)]
+        model(inputs[rank()]).backward()
+        torch.testing.assert_close(model.module.weight.grad, sum(inputs) / 2)
+
+    product = Product(torch.ones(1, dtype=torch.bfloat16))
+    product.weight.grad_dtype = torch.float32
+    model = DistributedDataParallel(product)
+    model(torch.tensor([1, 2**-12][rank()], dtype=torch.bfloat16)).backward()
+    assert gradients(model) == [0.5 + 2**-13]
 
 
 class Counting(nn.Linear):

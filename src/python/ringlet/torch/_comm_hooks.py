@@ -64,6 +64,7 @@ class HookReducer:
         bucket_bytes: int,
     ) -> None:
         self._bare, self._hook = bare, hook
+        self.is_in_hook = False
         self._names, self._parameters = list(named), list(named.values())
         self._members = _fill_buckets(likes, bucket_bytes)
         self._bucket_of = {i: b for b, members in enumerate(self._members) for i in members}
@@ -83,7 +84,9 @@ class HookReducer:
         self._missing = [len(members) for members in self._members]
         self._started = 0
         self._pending: list[tuple[torch.Tensor, Any]] = []
+        # After an error no more hooks run. A refusal is one rank's, so it must not stop them.
         self._error: Exception | None = None
+        self._refusal: Exception | None = None
 
     def mark(self, index: int, present: bool) -> None:
         self._present[index] = int(present)
@@ -101,10 +104,13 @@ class HookReducer:
         if self._error is None:
             parameters = [self._parameters[index] for index in self._members[number]]
             bucket = Bucket(number, number == len(self._buffers) - 1, buffer, parameters)
+            self.is_in_hook = True
             try:
                 self._pending.append((buffer, self._hook(bucket)))
             except Exception as error:
                 self._error = error
+            finally:
+                self.is_in_hook = False
 
     def wait(self) -> Exception | None:
         """Puts the hooks' results in the slots. Gives this round's first error."""
@@ -116,17 +122,17 @@ class HookReducer:
                 buffer.data.copy_(result.view(buffer.shape))
             except Exception as error:
                 self._error = self._error or error
-        return self._error
+        return self._error or self._refusal
 
     def reopen(self, index: int) -> bool:
         bucket = self._bucket_of[index]
         self._missing[bucket] += 1
         if bucket < self._started:
-            self._error = self.wait() or RuntimeError(
+            self._refusal = self.wait() or RuntimeError(
                 f"more gradient came for {self._names[index]} after the communication hook had "
                 "its bucket, as reentrant checkpoints share it; pass static_graph=True"
             )
-        return False
+        return bucket < self._started
 
     def finish(self, notes: list[int]) -> tuple[list[bool], list[int]]:
         self.wait()

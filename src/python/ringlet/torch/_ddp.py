@@ -28,6 +28,11 @@ from ringlet.torch._passes import Passes
 from ringlet.torch._rounds import Options, Rounds
 
 DEFAULT_BUCKET_MB = 25
+# PyTorch's other arguments. Each is off when it is None or False.
+_LACKED_ARGUMENTS = (
+    *("bucket_cap_mb_list", "delay_all_reduce_named_params", "mixed_precision"),
+    *("param_to_hook_all_reduce", "skip_all_reduce_unused_params"),
+)
 
 
 class DistributedDataParallel(PyTorchDDP):  # type: ignore[misc]
@@ -77,6 +82,7 @@ class DistributedDataParallel(PyTorchDDP):  # type: ignore[misc]
         self.static_graph = static_graph
         self.require_backward_grad_sync = self.require_forward_param_sync = True
         self.logger = None
+        self.use_side_stream_for_tensor_copies = False
         bucket_bytes = int((DEFAULT_BUCKET_MB if bucket_cap_mb is None else bucket_cap_mb) * 2**20)
         # torch.compile cuts the graph at this size, and refuses one below its first bucket's.
         self.bucket_bytes_cap = max(bucket_bytes, FIRST_BUCKET_BYTES)
@@ -103,6 +109,14 @@ class DistributedDataParallel(PyTorchDDP):  # type: ignore[misc]
     @broadcast_buffers.setter
     def broadcast_buffers(self, wanted: bool) -> None:
         self.forward_sync_buffers = wanted
+
+    @property
+    def modules_buffers(self) -> list[torch.Tensor]:
+        return list(replicated(self.module, self.module.named_buffers()).values())
+
+    def _sync_buffers(self) -> None:
+        """Collective. Programs call it on PyTorch's class before they evaluate."""
+        self.reducer.rounds().carrier.broadcast(self.modules_buffers, 0)
 
     @property
     def reducer(self) -> Passes:
@@ -241,7 +255,7 @@ def _connect(group: Any, options: Options, parameters: dict[str, Any], hook: Any
 
 def _check_arguments(wire_dtype: object, bucket_cap_mb: Any, others: dict[str, object]) -> None:
     for keyword, value in others.items():
-        if value is not None and (keyword, value) != ("skip_all_reduce_unused_params", False):
+        if value is not None and not (value is False and keyword in _LACKED_ARGUMENTS):
             raise unsupported(f"the argument {keyword}")
     if wire_dtype not in (None, torch.float32, torch.bfloat16, torch.float16):
         raise ValueError(f"wire_dtype is {wire_dtype}, but must be torch.bfloat16 or float16")

@@ -1,10 +1,14 @@
 """Moves gradients between their parameters and their slots in a reducer's buckets."""
 
+import ctypes
+import functools
 from typing import Any
 
 import torch
 
-from ringlet.torch._model import unsupported
+from ringlet.torch._drift import checksum
+from ringlet.torch._in_flight import in_flight
+from ringlet.torch._model import gradient_type, unsupported
 
 
 class Gradients:
@@ -28,11 +32,15 @@ class Gradients:
         ]
         self._addresses = [slot.data_ptr() for slot in self._slots]
         self._view_strides = [
-            slot.stride() if as_views and slot.dtype == parameter.dtype else None
+            slot.stride() if as_views and slot.dtype == gradient_type(parameter) else None
             for slot, parameter in zip(self._slots, self.parameters, strict=True)
         ]
-        # By index: the parameter's grad when it was given, and the version that it had.
-        self.given: dict[int, tuple[torch.Tensor | None, int]] = {}
+        # By index: the gradient, its version, and the parameter's grad while it is given.
+        self.given: dict[int, tuple[Any, int, torch.Tensor | None]] = {}
+        # By index: the checksum of a given gradient that is no view, from when a hook first used it.
+        self._used: dict[int, int] = {}
+        # The parameters' checksums from the start of the pass, in some passes with hooks.
+        self.checksums: list[int] = []
         # By index: the parameter's version before autograd last added to its grad in this round.
         self.accumulated: dict[int, int] = {}
         # Why this round's averages would be wrong. The round goes on, so that all ranks learn it.
@@ -45,17 +53,25 @@ class Gradients:
             self.refusal, gradient = self.refusal or refusal, None
         if gradient is None:
             slot.zero_()
-        elif gradient.data_ptr() != self._addresses[index]:
-            slot.copy_(gradient)
-            if parameter.stride() == self._view_strides[index]:
-                # This frees autograd's tensor, whose memory the next layer then finds in the cache.
-                parameter.grad = gradient = slot.detach()
-        self.given[index] = gradient, 0 if gradient is None else gradient._version
+            self.given[index] = None, 0, parameter.grad
+        else:
+            if gradient.data_ptr() != self._addresses[index]:
+                _copy(slot, gradient)
+                if parameter.stride() == self._view_strides[index]:
+                    # This frees autograd's tensor, so the next layer finds its memory in the cache.
+                    gradient = slot.detach()
+            proxy = in_flight(gradient, functools.partial(self._fetch, index, gradient))
+            self.given[index] = gradient, gradient._version, proxy
+            parameter.grad = proxy
         self.reducer.mark(index, gradient is not None)
 
     def _check(self, index: int, parameter: Any, gradient: Any) -> Exception | None:
         name, version = self.names[index], self.accumulated.get(index)
-        if version is not None and (gradient is None or parameter._version != version):
+        if version is not None and (
+            gradient is None
+            or parameter._version != version
+            or (self.checksums and checksum(parameter) != self.checksums[index])
+        ):
             return RuntimeError(
                 f"a hook changed {name}, or removed its gradient, before that was averaged; step "
                 "the optimizer after the backward pass"
@@ -69,23 +85,44 @@ class Gradients:
             )
         return unsupported(f"sparse gradients, which {name} has") if gradient.is_sparse else None
 
-    def reopen(self, index: int) -> None:
-        """Takes a given gradient back, so that autograd can add to it."""
+    def _fetch(self, index: int, gradient: torch.Tensor) -> torch.Tensor:
+        """The program is about to use a gradient that was given, and must find its own there."""
+        # A communication hook, and its callbacks on other threads, are part of the averaging.
+        if getattr(self.reducer, "is_in_hook", False) or torch._C._current_graph_task_id() == -1:
+            return gradient
+        if index in self.given and self.given[index][0] is gradient:
+            with torch.no_grad():
+                if gradient.data_ptr() != self._addresses[index]:
+                    if index not in self._used:
+                        self._used[index] = checksum(gradient)
+                elif self.reopen(index):
+                    self._refuse_use(index, "used")
+        return gradient
+
+    def reopen(self, index: int) -> bool:
+        """Takes a given gradient back. True if that now holds the average so far."""
         self._check_untouched(index)
-        del self.given[index]
-        if self.reducer.reopen(index):
+        gradient, _, proxy = self.given.pop(index)
+        if gradient is not None and self.parameters[index].grad is proxy:
+            self.parameters[index].grad = gradient
+        if started := bool(self.reducer.reopen(index)):
             self._take(index)
+        return started
 
     def _check_untouched(self, index: int) -> None:
-        gradient, version = self.given[index]
-        replaced = self.parameters[index].grad is not gradient
-        if self.refusal is None and (
-            replaced or (gradient is not None and gradient._version != version)
+        gradient, version, proxy = self.given[index]
+        if (
+            self.parameters[index].grad is not proxy
+            or (gradient is not None and gradient._version != version)
+            or (index in self._used and self._used.pop(index) != checksum(gradient))
         ):
-            self.refusal = RuntimeError(
-                f"a hook changed the gradient of {self.names[index]} while it was being averaged; "
-                "change gradients in register_post_accumulate_grad_hook, or after the backward pass"
-            )
+            self._refuse_use(index, "changed")
+
+    def _refuse_use(self, index: int, verb: str) -> None:
+        self.refusal = self.refusal or RuntimeError(
+            f"a hook {verb} the gradient of {self.names[index]} while it was being averaged; do "
+            "that in register_post_accumulate_grad_hook, or after the backward pass"
+        )
 
     def give_the_rest(self) -> None:
         for index in range(len(self.parameters)):
@@ -103,7 +140,13 @@ class Gradients:
         return present, notes
 
     def _forget(self) -> None:
+        for index, (gradient, _, proxy) in self.given.items():
+            parameter = self.parameters[index]
+            if gradient is not None and parameter.grad is proxy:
+                parameter.grad = gradient
         self.given.clear()
+        self._used.clear()
+        self.checksums = []
         self.accumulated.clear()
         self.refusal = None
 
@@ -127,10 +170,11 @@ class Gradients:
         elif parameter.stride() == self._view_strides[index]:
             parameter.grad = slot.detach()
         else:
-            parameter.grad = torch.empty_like(parameter).copy_(slot)
+            parameter.grad = torch.empty_like(parameter, dtype=gradient_type(parameter)).copy_(slot)
 
     def set_aside(self) -> list[torch.Tensor | None]:
         """Leaves every grad None, so that this rank contributes zeros. No bucket has started."""
+        self._forget()
         kept = [parameter.grad for parameter in self.parameters]
         for index, gradient in enumerate(kept):
             dense = gradient is not None and not gradient.is_sparse
@@ -150,3 +194,22 @@ class Gradients:
     def clear(self) -> None:
         for parameter in self.parameters:
             parameter.grad = None
+
+
+def _copy(slot: torch.Tensor, gradient: torch.Tensor) -> None:
+    """On one thread the C library is faster than PyTorch, as it need not read the lines it fills."""
+    if (
+        slot.nbytes >= 1 << 16
+        and slot.is_cpu
+        and torch.get_num_threads() == 1
+        and type(gradient) is torch.Tensor
+        and gradient.data_ptr() != 0
+        and _memory_form(gradient) == _memory_form(slot)
+    ):
+        ctypes.memmove(slot.data_ptr(), gradient.data_ptr(), slot.nbytes)
+    else:
+        slot.copy_(gradient)
+
+
+def _memory_form(each: torch.Tensor) -> tuple[object, ...]:
+    return each.is_cpu, each.dtype, each.shape, each.stride(), each.is_conj(), each.is_neg()

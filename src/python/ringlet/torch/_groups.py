@@ -4,7 +4,7 @@ import json
 import threading
 import time
 import weakref
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -15,6 +15,13 @@ from ringlet._registration import create_backend
 
 # How long a rank that has met an exception may keep its peers waiting before it tries again.
 RECOVERY_SECONDS = 4
+
+
+def blaming(ranks: list[int], message: str) -> Exception:
+    """An error like the backend's own."""
+    error: Any = dist.DistBackendError(f"Ringlet: {message}")
+    error.ranks = ranks
+    return cast(Exception, error)
 
 
 class Failure(threading.Thread):
@@ -77,13 +84,14 @@ class Carrier:
         for rank, other in enumerate(others, 1):
             for key in first | other:
                 if first.get(key) != other.get(key):
-                    raise RuntimeError(
+                    raise blaming(
+                        [rank],
                         f"{key} is {first.get(key, 'missing')} on rank 0, but "
-                        f"{other.get(key, 'missing')} on rank {rank}; {advice}"
+                        f"{other.get(key, 'missing')} on rank {rank}; {advice}",
                     )
             for key, other_key in zip(first, other, strict=True):
                 if key != other_key:
-                    raise RuntimeError(f"rank 0 has {key} where rank {rank} has {other_key}")
+                    raise blaming([rank], f"rank 0 has {key} where rank {rank} has {other_key}")
 
     def fail(self, reason: str) -> None:
         """This rank may not come to the backward pass that its peers expect."""

@@ -56,9 +56,19 @@ def describe(tensor: torch.Tensor) -> str:
     return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
 
 
+def gradient_type(parameter: torch.Tensor) -> torch.dtype:
+    return getattr(parameter, "grad_dtype", None) or parameter.dtype
+
+
 def _form(parameter: torch.Tensor) -> tuple[object, ...]:
     """torch.utils.swap_tensors keeps a parameter's Python object, but changes its _cdata."""
-    return parameter._cdata, parameter.dtype, parameter.shape, parameter.device
+    kinds = parameter.dtype, gradient_type(parameter) if parameter.is_leaf else None
+    return parameter._cdata, kinds, parameter.shape, parameter.device
+
+
+def _describe_fully(parameter: torch.Tensor) -> str:
+    text, kind = f"{describe(parameter)} on {parameter.device}", gradient_type(parameter)
+    return text if kind == parameter.dtype else f"{text} with gradients of {kind}"
 
 
 class Inventory:
@@ -67,7 +77,7 @@ class Inventory:
     def __init__(self, module: nn.Module) -> None:
         self.parameters = trained(module)
         self._forms = {id(each): _form(each) for each in self.parameters.values()}
-        self._described = {id(p): f"{describe(p)} on {p.device}" for p in self.parameters.values()}
+        self._described = {id(each): _describe_fully(each) for each in self.parameters.values()}
         self._frozen = {key for key, each in module.named_parameters() if not each.requires_grad}
 
     def inspect(self, module: nn.Module) -> bool:
@@ -88,7 +98,7 @@ class Inventory:
     def _change(self, key: str, parameter: torch.Tensor) -> str | None:
         if self._forms.get(id(parameter)) == _form(parameter):
             return None
-        now = f"{describe(parameter)} on {parameter.device}"
+        now = _describe_fully(parameter)
         if (before := self._described.get(id(parameter), now)) != now:
             return f"is {now}, but was {before} when"
         if key in self._frozen:

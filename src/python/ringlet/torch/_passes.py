@@ -3,12 +3,14 @@
 import collections
 import contextlib
 import threading
+import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.distributed.algorithms.join import Join
+from torch.nn import Parameter
 
 from ringlet._extension import load
 from ringlet.torch._model import Inventory
@@ -57,6 +59,7 @@ class Passes:
         self._forwards: collections.deque[range] = collections.deque(maxlen=64)  # nodes' numbers
         self._reached: set[int] | None = None  # the parameters' ids, if the graph was searched
         self._task_through_outputs = self._local_task = -1
+        self._unaveraged: int | None = None  # a parameter that got a gradient outside any round
 
         # The open pass.
         self._open: Rounds | None = None
@@ -89,13 +92,22 @@ class Passes:
     def before_forward(self) -> None:
         if self._open and _task_id() == -1:
             self.abandon(late=True)
+        index, self._unaveraged = self._unaveraged, None
+        if index is not None and self._parameters[index]._version != self._versions[index]:
+            message = (
+                f"{list(self.inventory.parameters)[-1 - index]} was updated after "
+                "torch.autograd.grad, whose results are not averaged; the replicas will differ "
+                "unless the program averages them, or calls backward()"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     def watch(self, outputs: list[torch.Tensor], nodes: range, synchronises: bool) -> None:
         """After each forward pass that autograd has recorded, with the numbers of its nodes."""
         wrapper = self._wrapper()
         synchronises = synchronises and any(each.requires_grad for each in self._parameters)
         self._expects_pass = self._synchronises = synchronises
-        self._sees_outputs = bool(outputs)
+        # A returned parameter has no node to show that a pass came through it.
+        self._sees_outputs = bool(outputs) and not any(isinstance(x, Parameter) for x in outputs)
         if _task_id() == -1:
             self._thread = threading.get_ident()
         if not synchronises:
@@ -107,7 +119,7 @@ class Passes:
             node.register_prehook(self._reach_output)
         for output in outputs:
             leaf = output if output._base is None else output._base
-            if leaf.is_leaf and leaf.requires_grad and not isinstance(leaf, torch.nn.Parameter):
+            if leaf.is_leaf and leaf.requires_grad and not isinstance(leaf, Parameter):
                 self._watch_leaf(leaf)
 
     def _watch_leaf(self, leaf: torch.Tensor) -> None:
@@ -138,8 +150,10 @@ class Passes:
 
     def _before(self, index: int) -> None:
         self._versions[index] = self._parameters[index]._version
-        # A parameter that reentrant checkpoints share gets its gradient in several parts.
-        if self._open and index in self._open.gradients.given:
+        if not self._open:
+            self._unaveraged = index if self._expects_pass else None
+        elif index in self._open.gradients.given:
+            # A parameter that reentrant checkpoints share gets its gradient in several parts.
             with torch.no_grad():
                 self._open.gradients.reopen(index)
 
@@ -179,7 +193,7 @@ class Passes:
         rounds.carrier.recover()
         if wrapper is not None:
             self._join_notice = Join.notify_join_context(wrapper)
-        self._open = rounds
+        self._open, self._unaveraged = rounds, None
         self.begun += 1
         self._end_with_this_task()
         # Hooks that run after accumulation may read and write any gradient, so all stay local
@@ -190,6 +204,8 @@ class Passes:
             or load().has_accumulator_hooks(self._parameters)
             or (rounds.has_hook and wrapper is not None and wrapper.static_graph)
         )
+        if self._defers:
+            rounds.gradients.checksums = rounds.drift.checksums()
         reached, self._reached = self._reached, None
         if reached and not self._defers and not rounds.has_hook:
             with torch.no_grad():
@@ -227,9 +243,11 @@ class Passes:
     def abandon(self, late: bool) -> None:
         """Ends a pass that has raised: as it unwinds, or else `late`, at the next forward pass."""
         self._has_ending = False
-        # On one of autograd's GPU threads this would race with the program's exception handler.
-        if not (rounds := self._open) or not (late or threading.get_ident() == self._thread):
+        if not (rounds := self._open):
             return
+        # On one of autograd's GPU threads this would race with the program's exception handler.
+        if not late and threading.get_ident() != self._thread:
+            return rounds.carrier.fail(rounds.describe_failure())
         # A failure of the group sticks, so the next call reports it.
         with torch.no_grad(), contextlib.suppress(torch.distributed.DistBackendError):
             self._close()

@@ -2,7 +2,8 @@
 
 Every rank that has begun a round finishes it, even if its backward pass has raised. So the ranks'
 calls stay paired, and the group stays usable. The round's last call carries each rank's notes:
-whether its status is other than DONE, and a checksum of its buffers' shapes.
+whether its status is other than DONE, and a checksum of its buffers' shapes and, in a few
+rounds, of its parameters.
 """
 
 import contextlib
@@ -17,9 +18,10 @@ import torch.distributed as dist
 
 from ringlet._extension import load
 from ringlet.torch._comm_hooks import HookReducer
+from ringlet.torch._drift import DriftCheck
 from ringlet.torch._gradients import Gradients
-from ringlet.torch._groups import Carrier
-from ringlet.torch._model import describe
+from ringlet.torch._groups import Carrier, blaming
+from ringlet.torch._model import describe, gradient_type
 
 
 class Status(enum.IntEnum):
@@ -41,7 +43,8 @@ class Options:
 class _Outcome:
     present: list[bool]
     statuses: list[tuple[int, str]]  # by rank, with the reason for a failure
-    buffers_agree: bool
+    checksums: list[int]  # this rank's, if a drift check was due
+    ranks_agree: bool  # on those, and on the buffers' shapes
 
     def ranks(self, *wanted: Status) -> list[int]:
         return [rank for rank, (status, _) in enumerate(self.statuses) if status in wanted]
@@ -58,12 +61,12 @@ class Rounds:
         hook: Callable[[Any], Any] | None = None,
     ) -> None:
         self.carrier, self._name = carrier, options.name
+        self._rank = dist.get_rank() if dist.is_initialized() else carrier.rank
         self.has_hook = hook is not None
         self.divides_by_all = True  # and not only by the ranks that have yet to join
         named = dict(reversed(parameters.items()))
-        wire_dtypes = {torch.float32: options.wire_dtype}
         likes = [
-            torch.empty_like(each, device="meta", dtype=wire_dtypes.get(each.dtype))
+            torch.empty_like(each, device="meta", dtype=_slot_type(each, options.wire_dtype))
             for each in named.values()
         ]
         make, device = load().make_reducer, next(iter(named.values())).device
@@ -74,6 +77,7 @@ class Rounds:
             bare = make(carrier.backend, self._name, [], [], torch.device("cpu"), 0)
             reducer = HookReducer(bare, hook, named, likes, options.bucket_bytes)
         self.gradients = Gradients(reducer, named, likes, options.as_views)
+        self.drift = DriftCheck(carrier, self._name, named)
         # Buckets are added up as they lie in memory, so the ranks' layouts must agree.
         layouts = {key: _layout(like) for key, like in zip(named, likes, strict=True)}
         carrier.require_same(layouts, "all ranks must wrap the same model")
@@ -87,19 +91,20 @@ class Rounds:
                 return self._conclude(outcome, buffers)
             if outcome.ranks(Status.FAILED):
                 self.gradients.take_averages(outcome.present)
-                error = dist.DistBackendError(f"Ringlet: {outcome.statuses[failed[0]][1]}")
-                error.ranks = failed
-                raise refusal or error
+                raise refusal or blaming(failed, outcome.statuses[failed[0]][1])
             # The others withdrew, and may try again. These ranks now share their own sum equally.
             size = self.carrier.size
             self.gradients.take_averages(outcome.present, size / (size - len(failed)))
 
+    def describe_failure(self) -> str:
+        reason = f"rank {self._rank} met an exception in the backward pass of {self._name}"
+        if done := list(self.gradients.accumulated):
+            reason += f", after the gradient of {self.gradients.names[done[-1]]}"
+        return reason
+
     def fail(self, withdraws: bool) -> None:
         """Ends a backward pass that has raised. What has accumulated on the ranks keeps its sum."""
-        gradients, kept = self.gradients, None
-        reason = f"rank {dist.get_rank()} met an exception in the backward pass of {self._name}"
-        if gradients.accumulated:
-            reason += f", after the gradient of {gradients.names[[*gradients.accumulated][-1]]}"
+        gradients, kept, reason = self.gradients, None, self.describe_failure()
         if withdraws:
             with contextlib.suppress(RuntimeError):  # there may be no memory for the copies
                 kept = gradients.set_aside()
@@ -124,19 +129,21 @@ class Rounds:
         gradients = self.gradients
         with self._aborting():
             gradients.give_the_rest()
-            refusal = (gradients.reducer.wait() if self.has_hook else None) or gradients.refusal
+            hook_error = gradients.reducer.wait() if self.has_hook else None
+            refusal = gradients.refusal or hook_error
             if refusal is not None and status != Status.FAILED:
                 status = Status.FAILED
-                reason = f"rank {dist.get_rank()} cannot average {self._name}: {refusal}"
-            shapes = repr([(key, each.dtype, each.shape) for key, each in buffers.items()])
-            checksum = list(zlib.crc32(shapes.encode()).to_bytes(4, "little"))
+                reason = f"rank {self._rank} cannot average {self._name}: {refusal}"
+            checksums = self.drift.checksums()
+            shapes = [(key, each.dtype, each.shape) for key, each in buffers.items()]
+            checksum = zlib.crc32(repr((shapes, checksums)).encode()).to_bytes(4, "little")
             # Checksums that differ have a bit that is set in one, and in the other's complement.
             own = [status, *checksum, *(255 - byte for byte in checksum)]
             present, notes = gradients.finish(own)
             statuses = [(int(Status.DONE), "")] * self.carrier.size
             if notes[0] != Status.DONE:
                 statuses = self.carrier.gather((status, reason))
-        return _Outcome(present, statuses, notes[1:] == own[1:]), refusal
+        return _Outcome(present, statuses, checksums, notes[1:] == own[1:]), refusal
 
     @contextlib.contextmanager
     def _aborting(self) -> Iterator[None]:
@@ -144,7 +151,7 @@ class Rounds:
         try:
             yield
         except BaseException as error:
-            self.carrier.abort(f"rank {dist.get_rank()} cannot average {self._name}: {error!r}")
+            self.carrier.abort(f"rank {self._rank} cannot average {self._name}: {error!r}")
             with contextlib.suppress(RuntimeError):
                 self.gradients.reset()
             raise
@@ -154,13 +161,22 @@ class Rounds:
         factor = 1 if self.divides_by_all else self.carrier.size / len(active)
         with self._aborting():
             self.gradients.take_averages(outcome.present, factor)
-        if not outcome.buffers_agree:
+        if not outcome.ranks_agree:
             self.carrier.require_same(
                 {f"the buffer {key}": describe(each) for key, each in buffers.items()},
                 "list it in the module's _ddp_params_and_buffers_to_ignore, or pass "
                 "forward_sync_buffers=False",
             )
         self.carrier.broadcast(list(buffers.values()), active[0])
+        self.drift.rounds += 1
+        # A rank that has joined is behind until the others join too.
+        if outcome.checksums and not outcome.ranks_agree and not outcome.ranks(Status.JOINED):
+            self.drift.compare(outcome.checksums)
+
+
+def _slot_type(parameter: torch.Tensor, wire_dtype: torch.dtype | None) -> torch.dtype:
+    kind = gradient_type(parameter)
+    return wire_dtype if wire_dtype and kind == torch.float32 else kind
 
 
 def _layout(like: torch.Tensor) -> str:
