@@ -1,7 +1,7 @@
 #include <algorithm>
-#include <cstring>
 
 #include "buckets.hpp"
+#include "copy.hpp"
 #include "ringlet/ringlet.hpp"
 
 namespace ringlet {
@@ -161,8 +161,8 @@ void Reducer::ready(std::size_t index, Input gradient) {
   state_->require_awaited(index);
   const Output place = slot(index);
   gradient.require(state_->gradients[index].name.c_str(), place.type, place.count);
-  if (place.count > 0)
-    std::memmove(place.data, gradient.data, place.count * ringlet_type_size(place.type));
+  ddp::copy_to_slot(place.data, gradient.data, place.count * ringlet_type_size(place.type),
+                    state_->layout.bytes);
   ready(index);
 }
 

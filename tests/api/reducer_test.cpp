@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <numeric>
 #include <ringlet/ddp.hpp>
 
 #include "support/job.hpp"
@@ -73,6 +75,24 @@ TEST_CASE(
     CHECK(reducer.finish() == std::vector{true, false, false, false, true});
     CHECK_EQ(last_of(reducer, 0), value(1, 0, 2999) + value(2, 0, 2999) / 3);
     CHECK_EQ(last_of(reducer, 4), 3);
+  });
+}
+
+TEST_CASE("a reducer copies a large model's gradients whole, from any address") {
+  run_threads(1, {}, [](Communicator& comm) {
+    const std::size_t count = 20'003;
+    Reducer reducer(comm.get(), {{"odd", count}, {"moved", count}, {"rest", 8 << 20}});
+    std::vector<float> values(count + 1);
+    std::iota(values.begin(), values.end(), 1.0F);
+    const auto slot = [&](std::size_t index) {
+      return std::span(static_cast<float*>(reducer.slot(index).data), count + 1);
+    };
+    reducer.ready(0, std::span(values).subspan(1));
+    CHECK(std::ranges::equal(slot(0).first(count), std::span(values).subspan(1)));
+    CHECK_EQ(slot(0)[count], 0);
+    std::ranges::copy(values, slot(1).begin());  // the last one lies in the slot's padding
+    reducer.ready(1, slot(1).subspan(1));
+    CHECK(std::ranges::equal(slot(1).first(count), slot(0).first(count)));
   });
 }
 

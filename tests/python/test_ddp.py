@@ -217,6 +217,7 @@ def test_a_backward_pass_that_raises_on_all_ranks_is_forgotten():
 @on_ranks(1)
 def test_what_it_lacks_is_refused_by_name():
     model = DistributedDataParallel(nn.Linear(2, 2))
+    DistributedDataParallel(nn.Linear(2, 2), device_mesh=False, mixed_precision=False)
     assert list(model.state_dict()) == ["module.weight", "module.bias"]
     lacks = {
         "sparse gradients, which 0 has": lambda: DistributedDataParallel(

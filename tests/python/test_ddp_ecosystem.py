@@ -157,6 +157,29 @@ def test_a_bucket_starts_before_a_compiled_backward_pass_ends():
     close([p.grad for p in network.parameters()], [p.grad for p in reference.parameters()])
 
 
+@on_ranks(2)
+def test_a_step_that_is_compiled_whole_leaves_the_hooks_untraced():
+    network, model = chain()
+    files = set()
+
+    def compiler(graph, _):
+        files.update(node.stack_trace or "" for node in graph.graph.nodes)
+        return graph
+
+    @torch.compile(backend=compiler)
+    def step(x):
+        model(x).sum().backward()
+
+    for compiles_backward in (False, True):
+        torch.compiler.reset()
+        network.zero_grad()
+        with torch._dynamo.config.patch(compiled_autograd=compiles_backward):
+            step(own_input())
+        assert gradients(network) == [3, 3]
+    assert files
+    assert not any("_gradients.py" in each for each in files)
+
+
 def as_a_launcher_would():
     os.environ.update(LOCAL_RANK=str(rank()), LOCAL_WORLD_SIZE="2", MASTER_ADDR="127.0.0.1")
     os.environ.update(WORLD_SIZE="2", MASTER_PORT="0")

@@ -1,5 +1,6 @@
 """A caught exception leaves the group usable, and ranks that are left waiting learn why."""
 
+import threading
 import time
 
 import pytest
@@ -7,7 +8,7 @@ import torch
 import torch.distributed as dist
 
 from programs import MishapError, mishap
-from ranks import announce, await_event, join_group, on_ranks, rank
+from ranks import announce, await_all, await_event, join_group, on_ranks, rank
 from ringlet.torch import _groups
 from test_ddp_replicas import chain, expect_usable, gradients, own_input
 
@@ -86,6 +87,31 @@ def test_a_rank_that_is_left_waiting_learns_why(backend, waits_in, leaves):
     announce("told")
     assert caught.value.ranks == [1]
     assert time.monotonic() - start < 20
+
+
+@on_ranks(2)
+def test_a_pass_that_ends_on_another_thread_is_settled_later_or_reported():
+    """As may happen on a GPU, where autograd has a thread of its own."""
+
+    def fail_on_a_thread():
+        loss = model(own_input()).sum()
+        with network[0].weight.register_hook(mishap):
+            thread = threading.Thread(target=pytest.raises, args=(MishapError, loss.backward))
+            thread.start()
+            thread.join()
+
+    network, model = chain()
+    fail_on_a_thread()
+    expect_usable(network, model)
+
+    _groups.RECOVERY_SECONDS = 0.1
+    await_all("recovered")
+    if rank() == 1:
+        fail_on_a_thread()
+        return await_event("told")
+    with pytest.raises(dist.DistBackendError, match="rank 1 met an exception in the backward"):
+        model(own_input()).sum().backward()
+    announce("told")
 
 
 @on_ranks(2)

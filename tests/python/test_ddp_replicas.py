@@ -175,6 +175,14 @@ def test_a_parameter_that_changes_after_wrapping_is_named():
         with pytest.raises(RuntimeError, match=message + ".*wrap it again"):
             model(own_input().to(network[0].weight.dtype))
 
+    # The earlier wrapper is still there, and on one rank it expects a backward pass.
+    network, earlier = chain()
+    if rank() == 0:
+        earlier(own_input())
+    with torch.inference_mode():
+        model = DistributedDataParallel(network)
+    expect_usable(network, model)
+
     network, model = chain()
     network.half().float()
     expect_usable(network, model)
@@ -222,6 +230,13 @@ def test_every_backward_pass_of_a_forward_pass_is_averaged():
     model(own_input(), 1).sum().backward()
     hidden[0].sum().backward()
     assert gradients(model) == [3 + 5]
+
+    model.zero_grad()
+    model(own_input(), 1, hidden.append)
+    with model.no_sync():
+        model(own_input(), 1)
+    hidden[1].sum().backward()
+    assert gradients(model) == [3]
 
     model.zero_grad()
     output, weight = model(own_input(), 1, lambda y: (y, model.module.weight))
@@ -309,6 +324,11 @@ def test_tensors_that_differ_between_ranks_are_named():
         DistributedDataParallel(network)
     network._ddp_params_and_buffers_to_ignore = ["cache"]
     expect_usable(network, model)
+
+    for odd in (torch.ones(1).expand(3), torch.eye(2).to_sparse()):
+        network.register_buffer("odd", odd)
+        with pytest.raises(RuntimeError, match="odd is sparse, expanded or on the meta device"):
+            DistributedDataParallel(network)
 
     layout = torch.channels_last if rank() else torch.contiguous_format
     with pytest.raises(RuntimeError, match=r"weight is .* but .* with the strides .* on rank 1"):

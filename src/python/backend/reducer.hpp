@@ -61,6 +61,14 @@ class TensorReducer {
     }
     present ? reducer_->ready(index) : reducer_->skip(index);
   }
+  // Copies it first. It is on the host, and lies in memory as it will in its slot.
+  void copy_and_mark(size_t index, const at::Tensor& gradient) {
+    const std::lock_guard lock(mutex_);
+    open_communicator();
+    const ringlet_type_t type = wire_type(gradient.scalar_type());
+    reducer_->ready(index,
+                    {gradient.const_data_ptr(), gradient.nbytes() / ringlet_type_size(type), type});
+  }
   bool reopen(size_t index) {
     const std::lock_guard lock(mutex_);
     return reducer_->reopen(index);
@@ -165,6 +173,7 @@ inline void bind_reducer(pybind11::module_& module, Backend& (*as_ringlet)(c10d:
   pybind11::class_<TensorReducer>(module, "Reducer", pybind11::module_local())
       .def_readonly("slots", &TensorReducer::slots)
       .def("mark", &TensorReducer::mark, without_gil)
+      .def("copy_and_mark", &TensorReducer::copy_and_mark, without_gil)
       .def("reopen", &TensorReducer::reopen, without_gil)
       .def("finish", &TensorReducer::finish, without_gil)
       .def("has_started", &TensorReducer::has_started, without_gil)

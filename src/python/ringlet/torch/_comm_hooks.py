@@ -68,7 +68,8 @@ class HookReducer:
         self._names, self._parameters = list(named), list(named.values())
         self._members = _fill_buckets(likes, bucket_bytes)
         self._bucket_of = {i: b for b, members in enumerate(self._members) for i in members}
-        self._buffers, slots = [], {}
+        self._buffers: list[torch.Tensor] = []
+        slots: dict[int, torch.Tensor] = {}
         for members in self._members:
             counts = [likes[index].numel() for index in members]
             like = {"dtype": likes[members[0]].dtype, "device": self._parameters[0].device}

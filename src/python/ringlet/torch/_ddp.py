@@ -100,7 +100,7 @@ class DistributedDataParallel(PyTorchDDP):  # type: ignore[misc]
                 tensors |= replicated(module, module.named_buffers())
             described = {key: describe(each) for key, each in tensors.items()}
             carrier.require_same(described, "all ranks must wrap the same model")
-            carrier.broadcast(list(tensors.values()), 0)
+            carrier.broadcast(tensors, 0)
 
     @property
     def broadcast_buffers(self) -> bool:
@@ -116,7 +116,8 @@ class DistributedDataParallel(PyTorchDDP):  # type: ignore[misc]
 
     def _sync_buffers(self) -> None:
         """Collective. Programs call it on PyTorch's class before they evaluate."""
-        self.reducer.rounds().carrier.broadcast(self.modules_buffers, 0)
+        buffers = replicated(self.module, self.module.named_buffers())
+        self.reducer.rounds().carrier.broadcast(buffers, 0)
 
     @property
     def reducer(self) -> Passes:
@@ -250,7 +251,8 @@ def move(inputs: Any, device: torch.device) -> Any:
 def _connect(group: Any, options: Options, parameters: dict[str, Any], hook: Any) -> Rounds:
     device = next(iter(parameters.values())).device
     carrier = carrier_for(group or dist.distributed_c10d._get_default_group(), device)
-    return Rounds(carrier, parameters, options, hook)
+    with torch.inference_mode(False):
+        return Rounds(carrier, parameters, options, hook)
 
 
 def _check_arguments(wire_dtype: object, bucket_cap_mb: Any, others: dict[str, object]) -> None:

@@ -1,7 +1,7 @@
 """Moves gradients between their parameters and their slots in a reducer's buckets."""
 
-import ctypes
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -25,6 +25,7 @@ class Gradients:
         as_views: bool,
     ) -> None:
         self.reducer = reducer
+        self._mark: Callable[[int, bool], None] = reducer.mark
         self.names, self.parameters = list(named), list(named.values())
         self._slots = [
             flat.as_strided(like.shape, like.stride()).detach()
@@ -35,9 +36,15 @@ class Gradients:
             slot.stride() if as_views and slot.dtype == gradient_type(parameter) else None
             for slot, parameter in zip(self._slots, self.parameters, strict=True)
         ]
+        # On one thread the reducer copies faster than PyTorch, which pays for large gradients.
+        copies = hasattr(reducer, "copy_and_mark")
+        self._direct_forms = [
+            _memory_form(slot) if copies and slot.is_cpu and slot.nbytes >= 1 << 16 else None
+            for slot in self._slots
+        ]
         # By index: the gradient, its version, and the parameter's grad while it is given.
         self.given: dict[int, tuple[Any, int, torch.Tensor | None]] = {}
-        # By index: the checksum of a given gradient that is no view, from when a hook first used it.
+        # By index: the checksum of a given gradient that is no view, from a hook's first use of it.
         self._used: dict[int, int] = {}
         # The parameters' checksums from the start of the pass, in some passes with hooks.
         self.checksums: list[int] = []
@@ -54,16 +61,26 @@ class Gradients:
         if gradient is None:
             slot.zero_()
             self.given[index] = None, 0, parameter.grad
+            return self._mark(index, False)
+        if gradient.data_ptr() == self._addresses[index]:
+            self._show(index, gradient)
+            return self._mark(index, True)
+        form = self._direct_forms[index]
+        direct = form and torch.get_num_threads() == 1 and _memory_form(gradient) == form
+        if not direct:
+            slot.copy_(gradient)
+        # As a view it frees autograd's tensor, whose memory the next layer then finds in the cache.
+        is_view = parameter.stride() == self._view_strides[index]
+        self._show(index, slot.detach() if is_view else gradient)
+        if direct:
+            self.reducer.copy_and_mark(index, gradient)
         else:
-            if gradient.data_ptr() != self._addresses[index]:
-                _copy(slot, gradient)
-                if parameter.stride() == self._view_strides[index]:
-                    # This frees autograd's tensor, so the next layer finds its memory in the cache.
-                    gradient = slot.detach()
-            proxy = in_flight(gradient, functools.partial(self._fetch, index, gradient))
-            self.given[index] = gradient, gradient._version, proxy
-            parameter.grad = proxy
-        self.reducer.mark(index, gradient is not None)
+            self._mark(index, True)
+
+    def _show(self, index: int, gradient: torch.Tensor) -> None:
+        proxy = in_flight(gradient, functools.partial(self._fetch, index, gradient))
+        self.given[index] = gradient, gradient._version, proxy
+        self.parameters[index].grad = proxy
 
     def _check(self, index: int, parameter: Any, gradient: Any) -> Exception | None:
         name, version = self.names[index], self.accumulated.get(index)
@@ -196,20 +213,7 @@ class Gradients:
             parameter.grad = None
 
 
-def _copy(slot: torch.Tensor, gradient: torch.Tensor) -> None:
-    """On one thread the C library is faster than PyTorch, as it need not read the lines it fills."""
-    if (
-        slot.nbytes >= 1 << 16
-        and slot.is_cpu
-        and torch.get_num_threads() == 1
-        and type(gradient) is torch.Tensor
-        and gradient.data_ptr() != 0
-        and _memory_form(gradient) == _memory_form(slot)
-    ):
-        ctypes.memmove(slot.data_ptr(), gradient.data_ptr(), slot.nbytes)
-    else:
-        slot.copy_(gradient)
-
-
-def _memory_form(each: torch.Tensor) -> tuple[object, ...]:
-    return each.is_cpu, each.dtype, each.shape, each.stride(), each.is_conj(), each.is_neg()
+def _memory_form(tensor: torch.Tensor) -> tuple[object, ...]:
+    """Equal for tensors between which copying the bytes copies the values."""
+    lazy = tensor.is_conj(), tensor.is_neg(), tensor.data_ptr() == 0
+    return type(tensor), tensor.device, tensor.dtype, tensor.shape, tensor.stride(), lazy

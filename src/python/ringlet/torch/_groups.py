@@ -62,10 +62,21 @@ class Carrier:
             custom = self._group.BackendType.CUSTOM
             self._group._register_backend(torch.device(device), custom, backend)
 
-    def broadcast(self, tensors: list[torch.Tensor], root: int) -> None:
+    def broadcast(self, named: dict[str, torch.Tensor], root: int) -> None:
         """It leaves version counters alone, as autograd may hold the tensors for a later pass."""
-        if tensors:
-            dist._broadcast_coalesced(self._group, [each.data for each in tensors], 8 << 20, root)
+        if not named:
+            return
+        try:
+            tensors = [each.data for each in named.values()]
+            dist._broadcast_coalesced(self._group, tensors, 8 << 20, root)
+        except RuntimeError as error:
+            for key, each in named.items():
+                if each.layout != torch.strided or each.is_meta or _is_expanded(each):
+                    raise RuntimeError(
+                        f"{key} is sparse, expanded or on the meta device, so it cannot be "
+                        "broadcast; list it in the module's _ddp_params_and_buffers_to_ignore"
+                    ) from error
+            raise
 
     def gather(self, value: object) -> list[Any]:
         """Gives every rank's value, which must suit JSON."""
@@ -108,6 +119,10 @@ class Carrier:
 
     def abort(self, reason: str) -> None:
         load().abort(self.backend, reason)
+
+
+def _is_expanded(tensor: torch.Tensor) -> bool:
+    return any(n > 1 and step == 0 for n, step in zip(tensor.shape, tensor.stride(), strict=True))
 
 
 _carriers: weakref.WeakKeyDictionary[Any, dict[str, Carrier]] = weakref.WeakKeyDictionary()

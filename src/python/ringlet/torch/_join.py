@@ -32,4 +32,4 @@ class ShadowHook(JoinHook):  # type: ignore[misc]
             self._kept = None
         root = rounds.carrier.gather(is_last_joiner).index(True)
         tensors = replicated(module, module.named_parameters()) | self._wrapper._followers()
-        rounds.carrier.broadcast(list(tensors.values()), root)
+        rounds.carrier.broadcast(tensors, root)

@@ -6,7 +6,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 from torch.distributed.algorithms.join import Join
@@ -23,6 +23,14 @@ _task_id = torch._C._current_graph_task_id
 _is_plain_backward = torch.autograd._is_checkpoint_valid
 
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _untraced(function: _Function) -> _Function:
+    """For what autograd calls, which torch.compile would trace if it compiles the whole step."""
+    return cast(_Function, torch._disable_dynamo(function))
+
+
 class _Ending:
     """A callback for the end of a pass. Autograd drops it uncalled if the pass raises."""
 
@@ -30,14 +38,32 @@ class _Ending:
         self._passes: Passes | None = passes
         self._number = passes.begun
 
+    @_untraced
     def __call__(self) -> None:
         passes, self._passes = self._passes, None
         if passes is not None:
             passes.end_task()
 
+    @_untraced
     def __del__(self) -> None:
         if self._passes is not None and self._passes.begun == self._number:
             self._passes.abandon(late=False)
+
+
+class _Hook:
+    """A parameter's hook, which does not keep `owner` alive."""
+
+    __torch_unserializable__ = True
+
+    def __init__(
+        self, owner: "Passes", method: Callable[["Passes", int], None], index: int
+    ) -> None:
+        self.owner, self._method, self._index = weakref.ref(owner), method, index
+
+    @_untraced
+    def __call__(self, _: torch.Tensor) -> None:
+        if (passes := self.owner()) is not None:
+            self._method(passes, self._index)
 
 
 class Passes:
@@ -56,6 +82,7 @@ class Passes:
         self.hooked_modules = False
         self._thread = threading.get_ident()
         self._expects_pass = self._sees_outputs = self._synchronises = False
+        self._owes_pass = False  # no round has followed the last forward pass outside no_sync
         self._forwards: collections.deque[range] = collections.deque(maxlen=64)  # nodes' numbers
         self._reached: set[int] | None = None  # the parameters' ids, if the graph was searched
         self._task_through_outputs = self._local_task = -1
@@ -68,20 +95,14 @@ class Passes:
         self._relays: list[Any] = []
 
         for index, parameter in enumerate(self._parameters):
-            before = parameter.register_hook(self._hook(Passes._before, index))
-            after = parameter.register_post_accumulate_grad_hook(self._hook(Passes._after, index))
+            for hook in (parameter._post_accumulate_grad_hooks or {}).values():
+                # An earlier wrapper of this parameter must not claim the passes of this one.
+                if isinstance(hook, _Hook) and (earlier := hook.owner()) is not None:
+                    earlier._expects_pass = False
+            before = parameter.register_hook(_Hook(self, Passes._before, index))
+            after = parameter.register_post_accumulate_grad_hook(_Hook(self, Passes._after, index))
             for handle in (before, after):
                 weakref.finalize(self, handle.remove)
-
-    def _hook(self, method: Any, index: int) -> Callable[[torch.Tensor], None]:
-        owner = weakref.ref(self)
-
-        def hook(_: torch.Tensor) -> None:
-            if (passes := owner()) is not None:
-                method(passes, index)
-
-        torch.utils.hooks.unserializable_hook(hook)
-        return hook
 
     def rounds(self, hook: Callable[[Any], Any] | None = None) -> Rounds:
         """Collective the first time, and with a communication hook."""
@@ -112,6 +133,7 @@ class Passes:
             self._thread = threading.get_ident()
         if not synchronises:
             return
+        self._owes_pass = True
         self._forwards.append(nodes)
         if wrapper is not None and wrapper.find_unused_parameters:
             self._reached = (self._reached or set()) | leaves_of(outputs)
@@ -125,6 +147,7 @@ class Passes:
     def _watch_leaf(self, leaf: torch.Tensor) -> None:
         """The model has returned its input, so no node of its own will run."""
 
+        @_untraced
         def once(_: torch.Tensor) -> None:
             handle.remove()
             self._reach_output(())
@@ -143,6 +166,7 @@ class Passes:
     def _delay_all_reduce(self) -> None:
         """The first pass of a static graph is averaged like any other."""
 
+    @_untraced
     def _reach_output(self, _: object) -> None:
         self._task_through_outputs = _task_id()
         if not self._open and _is_plain_backward():
@@ -172,13 +196,14 @@ class Passes:
         task = _task_id()
         if self._expects_pass or task == self._task_through_outputs:
             return True
-        if not self._synchronises or task == self._local_task:
+        if not (self._synchronises or self._owes_pass) or task == self._local_task:
             return False
         # It may come from a tensor that the forward pass kept, such as an auxiliary loss.
         self._local_task = task
         _queue_callback(self._look_outside_checkpoint)
         return any(map(self._is_from_forward, load().numbers_of_nodes_in_pass()))
 
+    @_untraced
     def _look_outside_checkpoint(self) -> None:
         """A reentrant checkpoint's task has only new nodes, but runs inside the checkpoint's."""
         outer = torch._C._current_autograd_node()
@@ -193,7 +218,7 @@ class Passes:
         rounds.carrier.recover()
         if wrapper is not None:
             self._join_notice = Join.notify_join_context(wrapper)
-        self._open, self._unaveraged = rounds, None
+        self._open, self._unaveraged, self._owes_pass = rounds, None, False
         self.begun += 1
         self._end_with_this_task()
         # Hooks that run after accumulation may read and write any gradient, so all stay local
@@ -214,6 +239,7 @@ class Passes:
                         rounds.gradients.give(index)
         return rounds
 
+    @_untraced
     def _end_with_this_task(self, _: object = None) -> None:
         self._set_relays([])
         self._has_ending = True

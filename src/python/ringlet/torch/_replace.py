@@ -4,15 +4,16 @@ import inspect
 from typing import Any
 
 import torch
+from torch.nn.parallel.distributed import DistributedDataParallel as PyTorchDDP
 
 from ringlet.torch import _ddp
 
 
-class _AnyDDP(type(_ddp.PyTorchDDP)):  # type: ignore[misc]
+class _AnyDDP(type(PyTorchDDP)):  # type: ignore[misc]
     def __instancecheck__(cls, instance: object) -> bool:
         """Libraries use the same name to recognise a wrapped model, whichever class wrapped it."""
         if cls is DistributedDataParallel:
-            return isinstance(instance, _ddp.PyTorchDDP)
+            return isinstance(instance, PyTorchDDP)
         return bool(super().__instancecheck__(instance))
 
 

@@ -167,7 +167,7 @@ class Rounds:
                 "list it in the module's _ddp_params_and_buffers_to_ignore, or pass "
                 "forward_sync_buffers=False",
             )
-        self.carrier.broadcast(list(buffers.values()), active[0])
+        self.carrier.broadcast(buffers, active[0])
         self.drift.rounds += 1
         # A rank that has joined is behind until the others join too.
         if outcome.checksums and not outcome.ranks_agree and not outcome.ranks(Status.JOINED):

@@ -17,7 +17,8 @@ import torch
 import torch.distributed as dist
 
 from ringlet._extension import load
-from ringlet._registration import NAME, register
+from ringlet._names import NAME
+from ringlet._registration import register
 
 # After an echo, how long the rank at fault has to tell its own story.
 _GRACE_SECONDS = 5
