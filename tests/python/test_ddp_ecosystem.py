@@ -166,7 +166,6 @@ def test_a_step_that_is_compiled_whole_leaves_the_hooks_untraced():
         files.update(node.stack_trace or "" for node in graph.graph.nodes)
         return graph
 
-    @torch.compile(backend=compiler)
     def step(x):
         model(x).sum().backward()
 
@@ -174,7 +173,7 @@ def test_a_step_that_is_compiled_whole_leaves_the_hooks_untraced():
         torch.compiler.reset()
         network.zero_grad()
         with torch._dynamo.config.patch(compiled_autograd=compiles_backward):
-            step(own_input())
+            torch.compile(step, backend=compiler)(own_input())
         assert gradients(network) == [3, 3]
     assert files
     assert not any("_gradients.py" in each for each in files)
