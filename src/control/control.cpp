@@ -23,7 +23,7 @@ Control::Control(const Roster& roster, ErrorState& errors, const CallSequence& c
                  const LinkTerms& terms, Deadline deadline)
     : presence_(std::move(presence)),
       calls_(calls),
-      linger_(Linger::make(terms.settings->timeout)),
+      linger_(Linger::make(terms.settings->timeout, terms.settings->peer_timeout)),
       context_(presence_.thread().reactor, roster, errors),
       links_(context_, std::move(transports), with_linger(terms, linger_)),
       inquiry_(context_, calls),
@@ -34,7 +34,7 @@ Control::Control(const Roster& roster, ErrorState& errors, const CallSequence& c
     errors.connect(
         [&thread, this](const Notice& notice) { thread.mesh.spread(context_.key(), notice); },
         [this] {
-          linger_->give_up();
+          if (context_.errors.failed()) linger_->give_up();
           context_.doorbell.ring();
         });
     {
@@ -53,10 +53,7 @@ Control::Control(const Roster& roster, ErrorState& errors, const CallSequence& c
   }
 }
 
-Control::~Control() {
-  linger_->wait();
-  leave();
-}
+Control::~Control() { leave(); }
 
 // Afterwards the control thread no longer touches this object.
 void Control::leave() {

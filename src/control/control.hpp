@@ -19,7 +19,6 @@ class Control final : Resident {
   // Returns once this rank's part of the mesh is up, or at the deadline, which is in running time.
   Control(const Roster& roster, ErrorState& errors, const CallSequence& calls, Presence presence,
           std::vector<const Transport*> transports, const LinkTerms& terms, Deadline deadline);
-  // Waits until the peers' hosts have what was sent on the links, which must be gone by then.
   ~Control();
 
   LinkBroker& links() { return links_; }

@@ -9,6 +9,8 @@
 #include "base/running_time.hpp"
 #include "base/thread.hpp"
 #include "control/status_server.hpp"
+#include "transports/shm/peer_process.hpp"
+#include "transports/tcp/linger.hpp"
 
 namespace ringlet::core {
 namespace {
@@ -18,12 +20,26 @@ struct Threads {
   std::map<std::uint64_t, std::weak_ptr<ControlThread>> by_host;
 };
 
-void say_all_goodbyes() {
+// After this long, a process that is exiting shows its peers that it has gone.
+constexpr double quiet_exit_seconds = 0.5;
+
+template <typename Action>
+void for_each_thread(Action action) {
   auto& threads = per_process<Threads>();
   const std::lock_guard lock(threads.mutex);
   for (const auto& [host, known] : threads.by_host) {
-    if (const auto thread = known.lock()) thread->mesh.leave_at_exit();
+    if (const auto thread = known.lock()) action(*thread);
   }
+}
+
+void leave_at_exit(int status, void* /*argument*/) {
+  if (status == 0 && !Linger::delivered_within(quiet_exit_seconds)) {
+    // The late receiver may itself be waiting, in the end for this process. So that must fail now.
+    for_each_thread([](ControlThread& thread) { thread.turn_callers_away(); });
+    shm::PeerProcess::announce_exit();
+    Linger::before_exit();
+  }
+  for_each_thread([](ControlThread& thread) { thread.mesh.leave_at_exit(); });
 }
 
 // A task that fails as it starts has ended by the time that it is returned.
@@ -35,7 +51,7 @@ void start_serving(Listener& listener, Task<> task) {
 }  // namespace
 
 std::shared_ptr<ControlThread> ControlThread::share() {
-  [[maybe_unused]] static const int hooked = std::atexit(say_all_goodbyes);
+  [[maybe_unused]] static const int hooked = on_exit(leave_at_exit, nullptr);
   const std::uint64_t host = host_identity();
   auto& threads = per_process<Threads>();
   const std::lock_guard lock(threads.mutex);
@@ -68,7 +84,8 @@ void ControlThread::run() {
 
 void ControlThread::fail_all(const Error& error) {
   for (const auto& [key, resident] : residents_) {
-    if (resident != nullptr) resident->context().errors.fail_here(error);
+    if (resident != nullptr && resident->context().roster.size() > 1)
+      resident->context().errors.fail_here(error);
   }
 }
 
@@ -103,6 +120,7 @@ Task<> ControlThread::serve(const Descriptor& socket) {
 }
 
 Task<Identity> ControlThread::identify(std::uint64_t key) {
+  if (exiting_) fail(RINGLET_ERROR_PEER, "this process is exiting");
   while (find(key) == nullptr) {
     if (!residents_.contains(key)) fail(RINGLET_ERROR_PEER, "it asked for a rank that is not here");
     co_await reactor.wait_for(&residents_);

@@ -43,6 +43,9 @@ class ControlThread {
   Reactor reactor;
   Mesh mesh{reactor};
 
+  // From any thread. Peers then find this process's ranks gone.
+  void turn_callers_away() { exiting_ = true; }
+
   // ---- Under a Pause, or in a task ----
 
   // Ranks share one only if it listens exactly where each of them would.
@@ -69,6 +72,7 @@ class ControlThread {
   std::map<std::string, std::weak_ptr<Listener>> tcp_listeners_;
   std::weak_ptr<Listener> local_listener_;
   std::unique_ptr<Listener> status_listener_;
+  std::atomic<bool> exiting_{false};
   std::thread thread_;
 };
 

@@ -61,6 +61,7 @@ void Mesh::spread(std::uint64_t key, const Notice& notice) {
 }
 
 void Mesh::leave_at_exit() {
+  has_left_ = true;
   const std::lock_guard lock(mutex_);
   for (Route& route : routes_) {
     for (const auto& [keys, edge] : route.edges) send(route, Message::goodbye, keys);
@@ -265,7 +266,7 @@ void Mesh::close(Route& route, const Error& reason) {
     reactor_.notify(rank);
     try {
       if (is_own_fault(reason)) throw Error(reason);
-      if (edge.is_up) rank->tasks.spawn(report_loss(*rank, edge.peer, reason.what()));
+      if (edge.is_up && !has_left_) rank->tasks.spawn(report_loss(*rank, edge.peer, reason.what()));
     } catch (...) {
       rank->errors.fail_here(current_error());
     }

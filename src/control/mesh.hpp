@@ -86,6 +86,7 @@ class Mesh {
   std::map<std::uint64_t, Member> members_;
   std::list<Route> routes_;
   std::multiset<std::string> being_dialed_;
+  std::atomic<bool> has_left_{false};  // so a channel that closes means nothing
   TaskGroup tasks_;
 };
 

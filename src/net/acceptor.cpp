@@ -15,6 +15,7 @@ constexpr std::ptrdiff_t most_unproved = 128;
 constexpr double long_seconds = 60;
 constexpr double short_seconds = 2;
 constexpr double retry_seconds = 0.002;
+constexpr double refill_seconds = 0.01;
 constexpr double fault_seconds = 1;
 
 struct Unproved {
@@ -78,6 +79,13 @@ Task<> accept_connections(Reactor& reactor, const Descriptor& listener, Admissio
   while (true) {
     try {
       co_await make_room(reactor, callers);
+      // The caller who got the reserve may soon give it back.
+      while (!reserve) {
+        const bool has_caller =
+            co_await reactor.ready(listener.get(), POLLIN, after(refill_seconds));
+        if (has_caller) break;
+        refill(reserve);
+      }
       Descriptor socket = co_await accept_next(reactor, listener);
       Unproved& caller = callers.emplace_back();
       caller.shortage = refill(reserve);

@@ -6,6 +6,7 @@
 #include "runtime/gpu/gpus.hpp"
 #include "runtime/progress.hpp"
 #include "runtime/setup/fabric.hpp"
+#include "transports/tcp/linger.hpp"
 
 namespace ringlet::core {
 namespace {
@@ -238,9 +239,12 @@ void Communicator::close() {
   // The progress lock is never given back.
   if (GpuRank* gpu = gpu_rank()) gpu->close();
   failure();  // takes in a kernel's last fault
-  const std::lock_guard lock(parts_mutex_);
-  engine_.reset();
-  control_.reset();
+  {
+    const std::lock_guard lock(parts_mutex_);
+    engine_.reset();
+    control_.reset();
+  }
+  Linger::after_destroy();
 }
 
 void Communicator::stop_driving() {

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <numeric>
@@ -197,4 +198,53 @@ TEST_CASE("a call that a rank has completed succeeds on its peer, though that ra
       expect_error(RINGLET_ERROR_ABORTED, {"afterwards"}, [&] { comm.barrier(); });
     });
   }
+}
+
+TEST_CASE("a rank that leaves with messages undelivered keeps nobody waiting") {
+  // More than the receiver's kernel takes in, and less than the sender's.
+  const auto flood = [](const Communicator& comm, int peer) {
+    const std::vector<int> values(1000, 5);
+    for (int i = 0; i < 150; ++i) comm.send(values, peer);
+  };
+  const Assignments settings{"RINGLET_TRANSPORTS=tcp", "RINGLET_TIMEOUT=30"};
+  const auto start = std::chrono::steady_clock::now();
+  run_processes({0, 0}, settings, [&](Communicator& world) {
+    Communicator child = world.split(0);
+    if (world.rank() == 0) {
+      flood(child, 1);
+      child = {};
+    }
+    world.barrier();
+    std::vector<int> values(1000);
+    for (int i = 0; i < 150 && world.rank() == 1; ++i) child.recv(values, 0);
+    REQUIRE_EQ(values.back(), 5 * world.rank());
+    world.barrier();
+    flood(world, 1 - world.rank());  // which neither receives
+    exit(0);
+  });
+  run_processes({0, 0}, settings, [&](Communicator& comm) {
+    if (comm.rank() == 0) {
+      flood(comm, 1);
+      exit(0);
+    }
+    expect_error(RINGLET_ERROR_PEER, {"rank 0 (host"}, [&] { comm.barrier(); });
+  });
+  CHECK_LT(std::chrono::steady_clock::now() - start, std::chrono::seconds(30));
+}
+
+TEST_CASE("a handler that runs at exit can still make a call that sleeps") {
+  static ringlet_comm_t kept = nullptr;
+  // Before set-up, so that it runs after Ringlet's own.
+  const auto last_call = [] {
+    if (kept == nullptr) return;
+    if (ringlet_comm_rank(kept) == 1) sleep_seconds(0.5);
+    if (ringlet_barrier(kept, nullptr, nullptr) != RINGLET_SUCCESS) _exit(3);
+  };
+  if (in_rank_process()) atexit(last_call);
+  run_processes({0, 0}, {}, [](Communicator& comm) {
+    if (comm.rank() == 1) sleep_seconds(0.05);
+    comm.barrier();
+    kept = comm.get();
+    exit(0);
+  });
 }

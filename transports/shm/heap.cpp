@@ -1,6 +1,7 @@
 #include "transports/shm/heap.hpp"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
@@ -73,6 +74,10 @@ struct Heap {
 // Never destroyed: a program's own destructors may free into it.
 Heap& heap() {
   static Heap& instance = *new Heap;
+  // A child must not inherit the mutex from a thread that it does not have.
+  constexpr auto unlock = [] { instance.mutex.unlock(); };
+  [[maybe_unused]] static const int hooked =
+      pthread_atfork([] { instance.mutex.lock(); }, unlock, unlock);
   return instance;
 }
 

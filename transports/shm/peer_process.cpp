@@ -1,6 +1,7 @@
 #include "transports/shm/peer_process.hpp"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -8,7 +9,6 @@
 
 #include <map>
 #include <mutex>
-#include <optional>
 
 #include "base/fork.hpp"
 #include "base/per_process.hpp"
@@ -74,6 +74,14 @@ void PeerProcess::check_all() {
   }
 }
 
+void PeerProcess::announce_exit() {
+  try {
+    per_process<Processes>().held_open = {};
+  } catch (const Error&) {
+    return;  // it had no pipe yet, and so no peer
+  }
+}
+
 void PeerProcess::wake(std::uint64_t address) const {
   // A socket also refuses once too many of its datagrams lie unread anywhere. A new one refuses
   // only if this sleeper's queue is full, which wakes it as well.
@@ -81,8 +89,19 @@ void PeerProcess::wake(std::uint64_t address) const {
 }
 
 Sleeper& Sleeper::of_this_thread() {
-  thread_local std::optional<Sleeper> own;
-  if (!own || own->forks_ != fork_count.load(std::memory_order_relaxed)) own.emplace();
+  // A key owns it, because `exit` destroys thread-local objects before it runs the handlers, and
+  // those may still make calls.
+  thread_local Sleeper* own = nullptr;
+  if (own != nullptr && own->forks_ == fork_count.load(std::memory_order_relaxed)) return *own;
+  static const pthread_key_t owner = [] {
+    pthread_key_t key = 0;
+    const int error = pthread_key_create(&key, [](void*) { delete std::exchange(own, nullptr); });
+    if (error != 0) fail_system("create a thread-local key", error);
+    return key;
+  }();
+  delete std::exchange(own, nullptr);
+  own = new Sleeper;
+  pthread_setspecific(owner, own);
   return *own;
 }
 

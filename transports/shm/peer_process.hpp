@@ -21,6 +21,8 @@ class PeerProcess {
   // As of the last call of check_all.
   bool has_ended() const { return ended_.load(); }
   static void check_all();
+  // Makes this process look ended to all its peers.
+  static void announce_exit();
 
   // Wakes the thread whose Sleeper has that address, if it still exists.
   void wake(std::uint64_t address) const;

@@ -2,7 +2,9 @@
 // sent. A closed socket loses the rest as soon as more input comes, or else after some minutes, and
 // the sender has long reported those calls complete.
 //
-// A process that exits with status 0 waits in the same way, for the links that are still open.
+// The process keeps a Linger after its communicator has gone. It waits only when it may be about to
+// end: as it destroys its last communicator, or exits. Any earlier, the receiver might be waiting
+// for this process in another communicator.
 #pragma once
 
 #include <atomic>
@@ -17,22 +19,32 @@ namespace ringlet::core {
 
 class Linger {
  public:
-  // No wait lasts longer than `seconds`.
-  static std::shared_ptr<Linger> make(double seconds);
-  explicit Linger(double seconds) : seconds_(seconds) {}
+  // No wait lasts longer than `timeout`, or than `peer_timeout` for a host that does not answer.
+  static std::shared_ptr<Linger> make(double timeout, double peer_timeout);
+  Linger(double timeout, double peer_timeout) : timeout_(timeout), peer_timeout_(peer_timeout) {}
 
   // A link adds its sockets, and hands them over as it is destroyed.
   void add(const Descriptor& socket);
   void retire(Descriptor socket) noexcept;
-  // Blocks, once the links are destroyed.
-  void wait() noexcept;
-  // After a failure or a death nothing is worth waiting for. From any thread.
+  // After a failure nothing is worth waiting for. From any thread.
   void give_up() { given_up_ = true; }
 
- private:
-  bool all_delivered();
+  // ---- For the whole process ----
 
-  double seconds_;
+  // Once a communicator and its links are gone. Blocks if it was the last.
+  static void after_destroy();
+  // Whether all that was sent on any link is delivered within that time.
+  static bool delivered_within(double seconds);
+  // Closes the links that are still open, and blocks.
+  static void before_exit();
+
+ private:
+  static bool wait(double most_seconds, bool for_open_links);
+  bool is_settled(bool for_open_links);
+  void take_open_sockets();
+
+  double timeout_;
+  double peer_timeout_;
   std::atomic<bool> given_up_{false};
   std::mutex mutex_;
   std::set<int> in_use_;
