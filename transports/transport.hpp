@@ -19,7 +19,7 @@ struct LinkTerms {
   Deadline deadline = never;
   int rail = 0;  // which of the rank's nearest NICs to use, where a link has only one
   const Settings* settings = nullptr;
-  int numa_node = -1;  // the rank's, if it is bound to one
+  int numa_node = -1;                        // the rank's, if it is bound to one
   std::shared_ptr<Linger> linger = nullptr;  // for TCP links, if any
 };
 

@@ -31,7 +31,8 @@ class Inquiry {
   // That is asked at both times, on the reactor's thread.
   void lose_if_gone(const Stall& stall, std::function<bool()> still_needed);
 
-  // Finds out whether every peer has left, and when that was seen, in running time, or else `never`.
+  // Finds out whether every peer has left, and when that was seen, in running time, or else
+  // `never`.
   void look_for_a_peer();
   Deadline all_peers_left_at() const { return all_peers_left_at_; }
   // Calls `check` on the control thread every so often, until the communicator fails or ends.

@@ -15,6 +15,13 @@ constexpr std::string_view crossed = "crossed";
 constexpr std::string_view already_made = "made";
 constexpr double retry_seconds = 0.02;
 
+struct Counted {
+  explicit Counted(int& counter) : count(++counter) {}
+  Counted(const Counted&) = delete;
+  ~Counted() { --count; }
+  int& count;
+};
+
 }  // namespace
 
 LinkBroker::LinkBroker(ControlContext& context, std::vector<const Transport*> transports,
@@ -96,6 +103,7 @@ Task<LinkBroker::DialResult> LinkBroker::dial(LinkKey key) {
         const Error failure(RINGLET_ERROR_PEER, "it has a link that this rank lacks");
         co_return DialResult{Outcome::one_sided, failure};
       }
+      const Counted opening(states_[key].opening);
       auto link = co_await open_link(context_.reactor, *transport, std::move(connection), terms);
       if (!reasons.empty()) {
         log(RINGLET_LOG_WARNING, "rank {} falls back to {} for rank {}, after {}",
@@ -123,13 +131,16 @@ Task<> LinkBroker::answer(Connection connection, int peer, Reader request) {
                                       [&](const Transport* known) { return known->name == name; });
   Reader::require(transport != transports_.end());
   State& state = states_[key];
+  // An attempt that the peer has given up may still succeed at this end. That must be known first,
+  // or there would be two links.
+  while (state.answering + state.opening > 0) co_await context_.reactor.sleep(after(retry_seconds));
   if (state.made || (state.dialing && context_.roster.rank < peer)) {
     const std::string_view refusal = state.made ? already_made : crossed;
     co_await connection.send(refusal, never);
     co_return;
   }
   const LinkTerms terms = terms_for(key, false);
-  ++state.answering;
+  const Counted answering(state.answering);
   try {
     co_await connection.send(go_ahead, never);
     auto link = co_await open_link(context_.reactor, **transport, std::move(connection), terms);
@@ -147,7 +158,6 @@ Task<> LinkBroker::answer(Connection connection, int peer, Reader request) {
         "rank {} could not accept a link from rank {} over {}: {}", context_.roster.rank, peer,
         name, error.what());
   }
-  --state.answering;
 }
 
 void LinkBroker::note_own_fault(LinkKey key, const Error& error) {

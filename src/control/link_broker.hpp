@@ -49,6 +49,7 @@ class LinkBroker {
     bool made = false;
     bool dialing = false;
     int answering = 0;
+    int opening = 0;                 // of dials that were told to go ahead
     std::optional<Error> own_fault;  // the last that kept this rank from making the link
   };
   enum class Outcome {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/per_process.hpp"
 #include "base/running_time.hpp"
 #include "control/notice.hpp"
 #include "net/connection.hpp"
@@ -32,8 +33,8 @@ std::string body_or_throw(std::string_view answer) {
   return reader.get_text();
 }
 
-Task<Root> dial_root(Reactor& reactor, const Meeting& meeting, Deadline deadline) {
-  const Identity identity{meeting.secret, -1};
+Task<Root> dial_root(Reactor& reactor, const Meeting& meeting, int rank, Deadline deadline) {
+  const Identity identity{meeting.secret, -1, applicant_key(rank)};
   std::optional<Connection> connection;
   if (meeting.local_name.empty()) {
     connection = co_await Connection::dial(reactor, meeting.root, identity, deadline);
@@ -50,7 +51,7 @@ Task<Root> reach_root(Reactor& reactor, const Meeting& meeting, int rank, Deadli
   int dropped = 0;
   for (double pause = 0.002;; pause = std::min(2 * pause, 0.25)) {
     try {
-      Root root = co_await dial_root(reactor, meeting, deadline + time_suspended());
+      Root root = co_await dial_root(reactor, meeting, rank, deadline + time_suspended());
       co_return root;
     } catch (const Error& error) {
       if (is_own_fault(error) || !error.ranks().empty()) throw;  // the latter is the root's answer
@@ -153,6 +154,13 @@ Roster exchange_infos(Root& root, const Secret& secret, Applicant& applicant,
 }
 
 }  // namespace
+
+std::uint64_t applicant_key(int rank) {
+  struct Base {
+    std::uint64_t key = random_key();
+  };
+  return per_process<Base>().key + rank;
+}
 
 Error blame_in_set_up(int rank, const Error& error) {
   return {error.code(),

@@ -20,6 +20,10 @@ inline constexpr std::int32_t withdrawal = -1;
 // After a fault, how long the root waits for the other ranks, so that they hear of it too.
 inline constexpr double root_linger_seconds = 0.75;
 
+// The key in an applicant's greeting. It tells the root which ranks share the root's process, even
+// if the root then fails to read their requests.
+std::uint64_t applicant_key(int rank);
+
 // Serves on a thread of its own until it has answered.
 class RendezvousRoot {
  public:

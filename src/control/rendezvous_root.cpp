@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bitset>
 #include <map>
 
 #include "base/running_time.hpp"
@@ -121,13 +122,21 @@ class RendezvousRoot::Server {
 
   void start_accepting() {
     Admission admission{sole_identity(identity_),
-                        [this](Caller caller) {
-                          admitting_.spawn(admit(std::move(caller.connection), caller.shortage));
-                        },
+                        [this](Caller caller) { start_admitting(std::move(caller)); },
                         [this](const Error& error) { note_own_fault(error); },
                         [this] { met_other_protocol_ = true; }};
     accepting_.emplace(accept_connections(reactor, listener_, std::move(admission)));
     if (accepting_->await_ready()) accepting_->await_resume();
+  }
+
+  void start_admitting(Caller caller) {
+    try {
+      const std::uint64_t rank = caller.key - applicant_key(0);
+      if (rank < RINGLET_MAX_RANKS) own_ranks_.set(rank);
+      admitting_.spawn(admit(std::move(caller.connection), caller.shortage));
+    } catch (...) {
+      note_own_fault(current_error());
+    }
   }
 
   Task<> admit(Connection connection, std::optional<Error> shortage) {
@@ -220,14 +229,15 @@ class RendezvousRoot::Server {
   std::string verdict(std::string_view body) const {
     if (!fault_) return Writer().put_text("").put_text(body).bytes();
     std::vector<int> ranks = fault_->ranks();
+    ringlet_result_t code = fault_->code();
     if (is_own_fault(*fault_)) {
-      if (is_rank_0_) ranks.push_back(0);
-      for (const auto& [rank, member] : by_rank_) {
-        if (member->shares_process() && member->info.host_name == host_name())
-          ranks.push_back(rank);
+      for (int rank = 0; rank < RINGLET_MAX_RANKS; ++rank) {
+        if (own_ranks_[rank] || (rank == 0 && is_rank_0_)) ranks.push_back(rank);
       }
+      // Or else each rank would take the fault for its own.
+      if (ranks.empty()) code = RINGLET_ERROR_PEER;
     }
-    const Notice notice{Notice::Kind::failure, {fault_->code(), fault_->what(), ranks}};
+    const Notice notice{Notice::Kind::failure, {code, fault_->what(), ranks}};
     return Writer().put_text(notice.encode()).put_text("").bytes();
   }
 
@@ -251,6 +261,7 @@ class RendezvousRoot::Server {
   std::string name_;
   std::list<Member> members_;
   std::map<int, Member*> by_rank_;
+  std::bitset<RINGLET_MAX_RANKS> own_ranks_;  // those in this process that have called
   const Member* first_ = nullptr;
   int size_ = 0;
   bool met_other_protocol_ = false;

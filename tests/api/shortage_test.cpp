@@ -29,6 +29,7 @@ namespace {
 constexpr int founders = 3;
 constexpr int processes = founders + 1;  // the last joins at the grow
 constexpr int trials_at_once = 8;
+constexpr const char* passed_on = "the child has failed, and blames the victim";
 
 struct Variant {
   Resource resource;
@@ -88,7 +89,9 @@ class Rank {
         report_(board.reports[rank]),
         variant_(variant),
         rank_(rank),
-        config_({variant.transports, "RINGLET_TIMEOUT=20"}) {}
+        config_({variant.transports, "RINGLET_TIMEOUT=20",
+                 std::getenv("TEST_SHORTAGE_ONLY") != nullptr ? "RINGLET_LOG=info"
+                                                              : "RINGLET_LOG=off"}) {}
 
   void live() {
     ringlet_comm_t world = nullptr;
@@ -122,6 +125,10 @@ class Rank {
       if (!finished && comm != nullptr && rank_ == variant_.victim)
         ringlet_comm_abort(comm, "it gave up");
     }
+    // The child can fail after the victim's last call in it. Then only this rank knows.
+    if (!finished && std::string_view(report_.stage) == "calls after the split" &&
+        report_.blamed == variant_.victim)
+      ringlet_comm_abort(world, passed_on);
   }
 
  private:
@@ -231,7 +238,8 @@ class Trial {
         board_.sabotaged != nullptr ? board_.sabotaged : "nothing", variants[variant_].victim);
     for (const Report& report : board_.reports) {
       const bool blames_victim =
-          report.blamed_count == 1 && report.blamed == variants[variant_].victim;
+          (report.blamed_count == 1 && report.blamed == variants[variant_].victim) ||
+          std::strstr(report.message, passed_on) != nullptr;
       failed |= report.code != RINGLET_SUCCESS;
       right &= report.done && !report.wrong && report.seconds < seconds &&
                (report.code == RINGLET_SUCCESS || (blames_victim && board_.sabotaged != nullptr));

@@ -9,6 +9,7 @@ namespace ringlet::core {
 extern const Transport tcp_transport;
 
 // Both ends must have their sockets in the same order.
-std::unique_ptr<Link> make_tcp_link(std::vector<Descriptor> sockets, std::size_t piece_bytes, std::shared_ptr<Linger> linger = nullptr);
+std::unique_ptr<Link> make_tcp_link(std::vector<Descriptor> sockets, std::size_t piece_bytes,
+                                    std::shared_ptr<Linger> linger = nullptr);
 
 }  // namespace ringlet::core

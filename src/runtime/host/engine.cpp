@@ -76,6 +76,7 @@ void Engine::start(Operation& operation) {
     return collectives_.push(operation);
   }
   guarded([&] { matcher_.start(operation); });
+  if (operation.error) operation.error = services_.errors.error();  // which names the rank
 }
 
 bool Engine::pass() {
