@@ -38,22 +38,23 @@ class BulkKernel {
       : call_(launch),
         waiter_(launch, call_.work_item),
         end_(call_, other(), call_.is_peer(other())),
-        pieces_(static_cast<int>((call_.work_item.cut.pieces - block_index() + block_count() - 1) /
-                                 block_count())) {}
+        pieces_(static_cast<int>(
+            (static_cast<std::uint32_t>(call_.work_item.cut.pieces) - block_index() - 1) /
+                block_count() +
+            1)) {}
 
   RINGLET_DEVICE void run() {
     constexpr std::uint32_t signallers = 32;
     const Crew movers{thread_index() - signallers, thread_count() - signallers};
-    const int last = period() * pieces_ + 1;
     bool fine = load_relaxed(call_.launch.failed) == 0;
     RINGLET_NO_UNROLL
-    for (int turn = -1; turn <= last + 1; ++turn) {
+    for (int turn = -1; turn <= last_turn(); ++turn) {
       if (fine && thread_index() >= signallers) move(stage(turn), movers);
       if (fine && other() < call_.ranks()) {
         fine = publish(stage(turn - 1)) && prepare(stage(turn + 1));
-        if (fine && turn > last && call_.is_peer(other())) fine = close();
+        if (fine && turn == last_turn() && call_.is_peer(other())) fine = close();
       }
-      fine = !barrier_any(!fine);
+      if (needs_barrier(turn)) fine = !barrier_any(!fine);
       if (!fine) break;
       waiter_.end_stall();
     }
@@ -75,7 +76,8 @@ class BulkKernel {
 
   // The rank that a signalling thread serves.
   RINGLET_DEVICE static int other() { return static_cast<int>(thread_index()); }
-  RINGLET_DEVICE int period() const { return call_.is(Form::two_shot) ? 3 : 2; }
+  // It only publishes the last stage.
+  RINGLET_DEVICE int last_turn() const { return (call_.is(Form::two_shot) ? 3 : 2) * pieces_ + 2; }
 
   RINGLET_DEVICE Stage stage(int turn) const {
     const int phase = call_.is(Form::two_shot) ? turn % 3 : turn % 2;
@@ -92,13 +94,25 @@ class BulkKernel {
     return stage.kind == StageKind::send ||
            (stage.kind == StageKind::reduce && call_.is(Form::two_shot));
   }
-  RINGLET_DEVICE SlotHeader header(const Stretch& stretch) const {
-    return waiter_.header(stretch.block_count, call_.bytes(stretch));
+
+  // The other turns all end with a barrier. The first needs none if everything is lent, so that
+  // nothing moves. The last needs none unless a loan can make it fail.
+  RINGLET_DEVICE bool needs_barrier(int turn) const {
+    if (turn != 0 && turn != last_turn()) return true;
+    const StageMemory& memory = stage(turn == 0 ? 0 : turn - 1).memory;
+    bool needed = turn != 0 && (call_.work_item.input.seen_at != nullptr ||
+                                call_.work_item.output.seen_at != nullptr);
+    RINGLET_NO_UNROLL
+    for (int i = 0; i < call_.ranks(); ++i) {
+      needed |= turn == 0 ? i < memory.copies.count && memory.copies.each[i].bytes != 0
+                          : memory.frames[i].borrowed;
+    }
+    return needed;
   }
 
   RINGLET_DEVICE void move(const Stage& stage, Crew movers) const {
     if (stage.kind == StageKind::reduce) {
-      const std::uint32_t bytes = call_.bytes(call_.stretch(stage.piece, call_.rank()));
+      const std::uint32_t bytes = call_.portion(stage.piece, call_.rank()).bytes;
       reduce<type, true>(stage.memory.reduction, bytes, movers);
     } else if (stage.kind != StageKind::idle) {
       copy_each(stage.memory.copies, movers);
@@ -113,19 +127,20 @@ class BulkKernel {
     frames.borrowed = false;
     if (other() == call_.rank()) return prepare_own(stage);
     const bool reduces = stage.kind == StageKind::reduce;
-    const Stretch stretch = call_.stretch(stage.piece, reduces ? call_.rank() : other());
-    const std::byte* from = call_.input(stretch);
-    std::byte* to = call_.output(stretch);
+    const Portion portion = call_.portion(stage.piece, reduces ? call_.rank() : other());
+    const std::byte* from = call_.input(portion);
+    std::byte* to = call_.output(portion);
     if (stage.kind != StageKind::send) {
       std::uint64_t lent = 0;
       frames.taken = ++end_.received;
-      if (!end_.receive_header(waiter_, end_.received, header(stretch), lent)) return false;
+      if (!end_.receive_header(waiter_, end_.received, call_.header(waiter_, portion), lent))
+        return false;
       frames.borrowed = lent != 0;
       from = lent != 0 ? reinterpret_cast<const std::byte*>(lent)
                        : slot(call_.mine(other()), end_.received);
     }
     if (sends(stage)) {
-      const std::uint64_t lent = lend(stretch, reduces);
+      const std::uint64_t lent = lend(portion, reduces);
       frames.sent = ++end_.sent;
       frames.lent = lent;
       has_lent_ |= lent != 0;
@@ -138,25 +153,24 @@ class BulkKernel {
       stage.memory.reduction.inputs[other()] = from;
       stage.memory.reduction.outputs[distance] = to;
     } else {
-      stage.memory.copies.each[distance - 1] = {from, to, to != nullptr ? call_.bytes(stretch) : 0};
+      stage.memory.copies.each[distance - 1] = {from, to, to != nullptr ? portion.bytes : 0};
     }
     return true;
   }
 
   RINGLET_DEVICE bool prepare_own(const Stage& stage) const {
-    const Stretch stretch = call_.stretch(stage.piece, call_.rank());
+    const Portion portion = call_.portion(stage.piece, call_.rank());
     if (stage.kind == StageKind::reduce) {
       call_.describe(stage.memory.reduction);
-      stage.memory.reduction.inputs[call_.rank()] = call_.input(stretch);
-      stage.memory.reduction.outputs[0] = call_.output(stretch);
+      stage.memory.reduction.inputs[call_.rank()] = call_.input(portion);
+      stage.memory.reduction.outputs[0] = call_.output(portion);
       return true;
     }
     const bool copies_own =
         stage.kind == StageKind::send && call_.is(Form::all_gather) && !call_.work_item.in_place;
     Copies& copies = stage.memory.copies;
     copies.count = call_.ranks() - (copies_own ? 0 : 1);
-    copies.each[call_.ranks() - 1] = {call_.input(stretch), call_.output(stretch),
-                                      call_.bytes(stretch)};
+    copies.each[call_.ranks() - 1] = {call_.input(portion), call_.output(portion), portion.bytes};
     return true;
   }
 
@@ -167,12 +181,12 @@ class BulkKernel {
 
   // Where the peer can read the payload in this rank's buffer, or 0 if it must be sent. Two-shot in
   // place overwrites a lent part only with its owner's answer, whose header says that it was read.
-  RINGLET_DEVICE std::uint64_t lend(const Stretch& stretch, bool from_output) const {
+  RINGLET_DEVICE std::uint64_t lend(const Portion& portion, bool from_output) const {
     const WorkItem& work_item = call_.work_item;
     const DeviceBuffer& home = from_output ? work_item.output : work_item.input;
     if (home.seen_at == nullptr || (call_.is(Form::one_shot) && work_item.in_place)) return 0;
     const std::uint64_t seen_at = load(&home.seen_at[other()]);
-    const std::size_t offset = from_output ? stretch.output_offset : stretch.input_offset;
+    const std::size_t offset = from_output ? portion.output_offset : portion.input_offset;
     return seen_at == 0 ? 0 : seen_at + home.registered_offset + offset;
   }
 
@@ -185,9 +199,9 @@ class BulkKernel {
     // Either fence releases what the movers did before the barrier, to the peer's acquiring loads.
     if (borrowed) fence();
     if (!borrowed) fence_release();
-    const Stretch stretch =
-        call_.stretch(stage.piece, stage.kind == StageKind::reduce ? call_.rank() : other());
-    SlotHeader sent = header(stretch);
+    const Portion portion =
+        call_.portion(stage.piece, stage.kind == StageKind::reduce ? call_.rank() : other());
+    SlotHeader sent = call_.header(waiter_, portion);
     if (borrowed && !loans_held(stage, sent)) return false;
     const StageMemory::Frames& frames = stage.memory.frames[other()];
     if (sends(stage)) {

@@ -1,6 +1,7 @@
-// How every kernel ends. The last block to finish counts the launch's calls. If any block has
-// failed, or an earlier kernel had, it also fills the launch's floating-point outputs with NaN.
-// No other block then reads or writes them, and no peer accepts what it reads there.
+// How every kernel ends. The last block to finish counts the launch's calls. A block also fails if
+// an earlier kernel has. The first that fails waits until it is the last, and fills the launch's
+// floating-point outputs with NaN. No other block then reads or writes them, and no peer accepts
+// what it reads there.
 #pragma once
 
 #include "kernels/cuda/reduce.cuh"
@@ -43,7 +44,9 @@ RINGLET_DEVICE void fill_with_nan(std::byte* data, std::size_t bytes) {
   }
 }
 
-RINGLET_DEVICE void spoil_outputs(const Launch& launch) {
+// All threads of a failed block call it, and it works if any of them says so.
+RINGLET_OUT_OF_LINE void spoil_outputs(const Launch& launch, bool is_last) {
+  if (!barrier_any(is_last)) return;
   const auto* work_items = reinterpret_cast<const WorkItem*>(batch_of(launch));
   const std::uint32_t count = launch.message_starts[block_count() - launch.collective_blocks];
   RINGLET_NO_UNROLL
@@ -64,20 +67,25 @@ RINGLET_DEVICE void spoil_outputs(const Launch& launch) {
 // caller's memory. If not fine, thread 0 must have abandoned the block's loans.
 RINGLET_DEVICE void finish(const Launch& launch, const Waiter& waiter, bool fine) {
   DeviceState* state = launch.state;
-  const bool alone = block_count() == 1;
-  bool spoils = false;
+  bool is_last = false;
   if (thread_index() == 0) {
-    if (!fine) store_relaxed(launch.failed, 1U);
+    if (!fine) {
+      store_relaxed(launch.failed, 1U);
+      is_last = increment_relaxed(&state->failed_blocks) == 0;
+      // The communicator has failed, so the others all come. Pairs with their increments below.
+      for (std::uint32_t spins = 1; is_last && load_acquire(&state->finished) + 1 != block_count();
+           ++spins)
+        pause(spins);
+    }
     // Releases the block's accesses, its read of `calls` among them, to the last block.
-    if (alone || increment(&state->finished) + 1 == block_count()) {
+    if (is_last || block_count() == 1 || increment(&state->finished) + 1 == block_count()) {
       store(&state->calls, waiter.first_call() + launch.collectives);
       store(&state->arrivals, 0);
       store(&state->finished, 0);
-      spoils = !alone && load_relaxed(launch.failed) != 0;
+      store(&state->failed_blocks, 0);
     }
   }
-  if (alone && fine) return;
-  if (barrier_any(spoils || alone)) spoil_outputs(launch);
+  if (!fine) spoil_outputs(launch, is_last);
 }
 
 }  // namespace ringlet::core::gpu

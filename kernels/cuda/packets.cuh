@@ -24,16 +24,16 @@ class PacketKernel {
         lane_(thread_index() - team_ * width_),
         peer_(team_ == call_.rank() ? static_cast<int>(lane_) : team_),
         end_(call_, peer_, call_.is_peer(peer_)),
-        own_(call_.stretch(block_index(), call_.rank())),
-        teams_(call_.stretch(block_index(), team_)) {}
+        own_(call_.portion(block_index(), call_.rank())),
+        teams_(call_.portion(block_index(), team_ % max_ports)) {}
 
   RINGLET_DEVICE void run() {
     bool fine = team_ >= call_.ranks() || exchange();
     fine = !barrier_any(!fine);
     if (fine && !call_.is(Form::all_gather)) reduce_own();
     if (fine && call_.is(Form::two_shot) && call_.is_peer(team_))
-      fine = receive(2, call_.output(teams_), call_.bytes(teams_));
-    // A lone block that has nothing left to wait for cannot fail any more.
+      fine = receive(2, call_.output(teams_), teams_.bytes);
+    // A lone block that has nothing left to wait for cannot fail, so it needs no second barrier.
     if (call_.is(Form::two_shot) || block_count() > 1) fine = !barrier_any(!fine);
     if (fine && keeps_headers()) {
       end_.sent += call_.frames();
@@ -93,8 +93,7 @@ class PacketKernel {
     RINGLET_UNROLL
     for (int i = 0; i < depth; ++i) {
       const std::uint32_t at = place(first, i);
-      if (at < call_.bytes(teams_))
-        words.at[i] = read(call_.input(teams_) + at, call_.bytes(teams_) - at);
+      if (at < teams_.bytes) words.at[i] = read(call_.input(teams_) + at, teams_.bytes - at);
     }
     return words;
   }
@@ -116,29 +115,27 @@ class PacketKernel {
                              ? call_.output(teams_)
                              : reinterpret_cast<std::byte*>(memory().inputs[team_]);
     pass_on_input(words, landing);
-    if (team_ != call_.rank()) return receive(1, landing, call_.bytes(own_));
+    if (team_ != call_.rank()) return receive(1, landing, own_.bytes);
     // A peer whose first frame is of this call follows it with the right second one.
     std::uint64_t lent = 0;
-    return !has_wire || end_.receive_header(waiter_, end_.received + 1, header(own_), lent);
+    return !has_wire ||
+           end_.receive_header(waiter_, end_.received + 1, call_.header(waiter_, own_), lent);
   }
 
-  RINGLET_DEVICE SlotHeader header(const Stretch& stretch) const {
-    return waiter_.header(stretch.block_count, call_.bytes(stretch));
-  }
   // A flagged frame's header need not follow its payload, so both of two-shot's go at once.
   RINGLET_DEVICE void send_headers() const {
-    end_.send_header(end_.sent + 1, header(call_.stretch(block_index(), peer_)));
+    end_.send_header(end_.sent + 1, call_.header(waiter_, call_.portion(block_index(), peer_)));
     if (!call_.is(Form::two_shot)) return;
     const std::uint32_t number = end_.sent + 2;
-    end_.send_header(number, header(own_));
+    end_.send_header(number, call_.header(waiter_, own_));
     memory().answers[peer_] = {packets_of(call_.theirs(peer_), number), number};
   }
 
-  // Sends the team's stretch of the input to its peer. The rank's own goes to `landing`.
+  // Sends the team's part of the input to its peer. The rank's own goes to `landing`.
   RINGLET_DEVICE void pass_on_input(Words words, std::byte* landing) const {
     const bool is_own = team_ == call_.rank();
     if (is_own && landing == call_.input(teams_)) return;
-    const std::uint32_t bytes = call_.bytes(teams_);
+    const std::uint32_t bytes = teams_.bytes;
     const std::uint32_t number = end_.sent + 1;
     Packet* packets = is_own ? nullptr : packets_of(call_.theirs(team_), number);
     RINGLET_NO_UNROLL
@@ -190,7 +187,7 @@ class PacketKernel {
   RINGLET_DEVICE void reduce_own() const {
     Reduction work;
     call_.describe(work);
-    const std::uint32_t bytes = call_.bytes(own_);
+    const std::uint32_t bytes = own_.bytes;
     RINGLET_NO_UNROLL
     for (std::uint32_t i = thread_index(); i * data_bytes < bytes; i += thread_count()) {
       Sums<type, true, 1> sums;
@@ -219,8 +216,8 @@ class PacketKernel {
   std::uint32_t lane_;
   int peer_;  // the same, except that each thread of the rank's own team keeps a peer's headers
   WireEnd<false> end_;
-  Stretch own_;
-  Stretch teams_;
+  Portion own_;
+  Portion teams_;
 };
 
 }  // namespace ringlet::core::gpu

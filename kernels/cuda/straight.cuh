@@ -27,20 +27,19 @@ class StraightCall {
   RINGLET_DEVICE Ring* mine(int peer) const { return ring(launch.straight.mine[peer]); }
   RINGLET_DEVICE Ring* theirs(int peer) const { return ring(launch.straight.theirs[peer]); }
 
-  // The part of a piece, or the piece of a block, that a rank owns. In one_shot all own the whole.
-  RINGLET_DEVICE Stretch stretch(std::size_t piece, int owner) const {
-    Step step;
-    step.slice.first = static_cast<std::int16_t>(owner);
-    return work_item.cut.locate(step, piece, Even{work_item.input}, Even{work_item.output});
+  RINGLET_DEVICE Portion portion(std::size_t piece, int owner) const {
+    const Portion& portion = launch.straight.portions[piece + 1 == work_item.cut.pieces][owner];
+    const std::size_t start = piece * work_item.cut.run * work_item.cut.element;
+    return {start + portion.input_offset, start + portion.output_offset, portion.bytes};
   }
-  RINGLET_DEVICE std::uint32_t bytes(const Stretch& stretch) const {
-    return static_cast<std::uint32_t>(stretch.count) * work_item.cut.element;
+  RINGLET_DEVICE std::byte* input(const Portion& portion) const {
+    return work_item.input.data + portion.input_offset;
   }
-  RINGLET_DEVICE std::byte* input(const Stretch& stretch) const {
-    return work_item.input.data + stretch.input_offset;
+  RINGLET_DEVICE std::byte* output(const Portion& portion) const {
+    return work_item.output.data + portion.output_offset;
   }
-  RINGLET_DEVICE std::byte* output(const Stretch& stretch) const {
-    return work_item.output.data + stretch.output_offset;
+  RINGLET_DEVICE SlotHeader header(const Waiter& waiter, const Portion& portion) const {
+    return waiter.header(work_item.output.count, portion.bytes);
   }
 
   // Calls that scale their contributions go to the walker.
@@ -53,13 +52,6 @@ class StraightCall {
   const WorkItem& work_item;
 
  private:
-  struct Even {
-    const DeviceBuffer& buffer;
-    RINGLET_DEVICE Block block(int rank) const {
-      return {buffer.per_rank ? rank * buffer.count : 0, buffer.count};
-    }
-  };
-
   RINGLET_DEVICE Ring* ring(std::byte* first) const {
     return reinterpret_cast<Ring*>(first + std::size_t{launch.straight.ring_bytes} * block_index());
   }

@@ -95,8 +95,9 @@ struct DeviceState {
   std::uint32_t failed;  // later kernels only fill their outputs with NaN
   std::uint32_t faults;
   std::uint32_t stalls;
-  std::uint32_t arrivals;  // these two count blocks, and are 0 between launches
+  std::uint32_t arrivals;  // these three count blocks, and are 0 between launches
   std::uint32_t finished;
+  std::uint32_t failed_blocks;
 };
 
 enum class FaultKind : std::uint32_t { none, mismatch, withdrawn };
@@ -126,11 +127,20 @@ struct DeviceStatus {
 // The schedules that have straight-line kernels. All but the first are `direct`.
 enum class Form : std::uint8_t { one_shot, two_shot, all_gather, reduce_scatter };
 
+// The part of a piece, or the piece of a block, that a rank owns. In one_shot all own the whole.
+struct Portion {
+  std::size_t input_offset;  // bytes
+  std::size_t output_offset;
+  std::uint32_t bytes;
+};
+
 // What a straight-line kernel has instead of steps and a table of wires.
 struct Straight {
   // By peer, the first block's rings. Each later block's lie `ring_bytes` further on.
   std::byte* mine[max_ports];
   std::byte* theirs[max_ports];
+  // By owner, in every piece but the last, and in the last. Offsets count from the piece's start.
+  Portion portions[2][max_ports];
   std::uint32_t ring_bytes;
   std::int32_t rank;
   std::int32_t ranks;

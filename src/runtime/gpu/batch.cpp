@@ -172,8 +172,8 @@ std::span<const std::byte> Batch::finish(Launch& launch, int most_message_blocks
                                          std::span<const Wire> wires) {
   if (work_items_.size() == 1 && stripes_.empty()) {
     const WorkItem& only = work_items_[0];
-    if (describe_straight(launch, only, *last_plan_, wires, rank_))
-      kernel_ = straight_kernel(kernel(), only).value_or(kernel());
+    const std::optional<Kernel> straight = straight_kernel(kernel(), only);
+    if (straight && describe_straight(launch, only, *last_plan_, wires, rank_)) kernel_ = straight;
   }
   launch.collectives = work_items_.size();
   launch.collective_blocks = 0;

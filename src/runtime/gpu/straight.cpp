@@ -5,6 +5,26 @@
 #include "base/mapping.hpp"
 
 namespace ringlet::core {
+namespace {
+
+struct EvenBuffer {
+  const DeviceBuffer& buffer;
+  Block block(int rank) const { return {buffer.per_rank ? rank * buffer.count : 0, buffer.count}; }
+};
+
+// This takes a GPU's thread over a hundred instructions, so the host does it.
+Portion portion_of(const WorkItem& work_item, std::size_t piece, int owner) {
+  const Cut& cut = work_item.cut;
+  Step step;
+  step.slice.first = static_cast<std::int16_t>(owner);
+  const Stretch stretch =
+      cut.locate(step, piece, EvenBuffer{work_item.input}, EvenBuffer{work_item.output});
+  const std::size_t start = piece * cut.run * cut.element;
+  return {stretch.input_offset - start, stretch.output_offset - start,
+          static_cast<std::uint32_t>(stretch.count * cut.element)};
+}
+
+}  // namespace
 
 std::optional<Form> form_of(const Algorithm& algorithm, Collective collective, int ranks) {
   if (ranks < 2 || ranks > max_ports) return std::nullopt;
@@ -37,6 +57,10 @@ bool describe_straight(Launch& launch, const WorkItem& work_item, const DevicePl
   const Lane& lane = plan.schedule.lanes[0];
   const auto reducing = std::ranges::find_if(lane, &Step::reduces);
   if (reducing != lane.end()) straight.reducing_step = *reducing;
+  for (int owner = 0; owner < straight.ranks; ++owner) {
+    straight.portions[0][owner] = portion_of(work_item, 0, owner);
+    straight.portions[1][owner] = portion_of(work_item, work_item.cut.pieces - 1, owner);
+  }
 
   const auto bytes_of = [](Ring* ring) { return reinterpret_cast<std::byte*>(ring); };
   for (const int peer : plan.peers) {
