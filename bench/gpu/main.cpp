@@ -1,4 +1,4 @@
-// Measures all-reduce on GPU memory against its targets, and prints a Markdown table. Every sum is
+// Measures all-reduce and messages on GPU memory, and prints a Markdown table. Every result is
 // checked first. The exit status is 1 after a failure; a missed target is only reported.
 #include <dlfcn.h>
 #include <fmt/core.h>
@@ -6,6 +6,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <numeric>
+#include <optional>
+#include <set>
 
 #include "base/text.hpp"
 #include "bench/gpu/nccl.hpp"
@@ -15,95 +17,170 @@
 namespace ringlet::bench {
 namespace {
 
-constexpr double least_share_of_copy = 0.9;
-constexpr double most_small_seconds = 8e-6;
 constexpr std::size_t small_bytes = 1024;
-// Each of two ranks must read its input and write its output, whatever the schedule.
-constexpr double buffers_needed = 4;
+constexpr double least_share_of_copy = 0.9;
 
 struct Scale {
+  std::size_t middle_bytes;
   std::size_t large_bytes;
-  int large_repeats;
   int small_repeats;
+  int large_repeats;
   int rounds;
+  int most_blocks;  // Ringlet lowers it to what fits
   bool is_real;
+
+  int repeats(std::size_t bytes) const {
+    return bytes <= middle_bytes ? small_repeats : large_repeats;
+  }
 };
 // The large size is several times any GPU's cache.
-constexpr Scale for_gpus{std::size_t{256} << 20, 10, 200, 7, true};
-constexpr Scale for_stand_in{std::size_t{256} << 10, 1, 2, 1, false};
+constexpr Scale for_gpus{256 << 10, 256 << 20, 200, 10, 7, 64, true};
+constexpr Scale for_stand_in{4 << 10, 16 << 10, 2, 1, 1, 2, false};
 
 void row(std::string_view what, std::string_view result, std::string_view verdict) {
   fmt::print("| {} | {} | {} |\n", what, result, verdict);
   std::fflush(stdout);
 }
 
-const char* verdict(const Scale& scale, bool met) {
-  return !scale.is_real ? "not judged" : met ? "met" : "MISSED";
-}
+std::string microseconds(double seconds) { return fmt::format("{:.2f} us", seconds * 1e6); }
 
-void against_copy(const Scale& scale, const Recipe& recipe) {
-  const Team team(recipe);
-  const Action sum = team.sum(recipe.bytes);
-  const Action copy = [&](const Rank& rank) {
-    if (rank.number == 0) rank.gpu.copy(rank.output.get(), rank.input.get(), recipe.bytes);
-  };
-  team.verify("Ringlet", sum, recipe.bytes);
-  const std::vector seconds =
-      alternate(team, {{sum, scale.large_repeats}, {copy, scale.large_repeats}}, scale.rounds);
-
-  const char* algorithm = ringlet_comm_algorithm(team.ranks()[0].comm.get());
-  const double moved = buffers_moved(algorithm, recipe.registered);
-  const double gigabytes = static_cast<double>(recipe.bytes) / 1e9;
-  const double rate = moved * gigabytes / seconds[0];
-  const double copy_rate = 2 * gigabytes / seconds[1];
-  row(fmt::format("{} {}, {}, {} blocks: {:.0f}% of a copy", core::format_bytes(recipe.bytes),
-                  ringlet_type_name(recipe.type), recipe.registered ? "registered" : "ordinary",
-                  recipe.blocks != 0 ? std::to_string(recipe.blocks) : "default",
-                  100 * least_share_of_copy),
-      fmt::format("{:.0f}%: {:.0f} of {:.0f} GB/s ({} moves {:g} buffers; {:.0f}% counting {:g})",
-                  100 * rate / copy_rate, rate, copy_rate, algorithm, moved,
-                  100 * rate / copy_rate * buffers_needed / moved, buffers_needed),
-      verdict(scale, rate >= least_share_of_copy * copy_rate));
-}
-
-void latency(const Scale& scale, const std::vector<int>& gpus) {
-  const Team team({gpus, small_bytes});
-  const Action eager = team.sum(small_bytes);
-  team.verify("Ringlet", eager, small_bytes);
-  const Action replay = captured(team, eager, scale.small_repeats);
-  team.verify("Ringlet's graph", replay, small_bytes);
-  const std::vector seconds =
-      alternate(team, {{eager, scale.small_repeats}, {replay, 1}}, scale.rounds);
-  for (const auto& [way, each] :
-       {std::pair{"eager", seconds[0]}, {"in a graph", seconds[1] / scale.small_repeats}}) {
-    row(fmt::format("{}, 2 ranks on {}, {}: under {:g} us", core::format_bytes(small_bytes),
-                    gpus[0] == gpus[1] ? "1 GPU" : "2 GPUs", way, most_small_seconds * 1e6),
-        fmt::format("{:.2f} us", each * 1e6), verdict(scale, each < most_small_seconds));
+// The measurements of one team. The targets are for ranks that share a GPU.
+class Run {
+ public:
+  Run(const Scale& scale, const Recipe& recipe, void* nccl = nullptr)
+      : scale_(scale),
+        recipe_(recipe),
+        team_(recipe),
+        ranks_(static_cast<int>(recipe.gpus.size())) {
+    if (nccl != nullptr) nccl_.emplace(nccl, team_);
   }
-}
 
-void against_nccl(const Scale& scale, int gpu_count, const char* path) {
-  if (gpu_count < 2) return row("Beside NCCL", "it needs 2 GPUs", "not run");
-  if (!scale.is_real && path == nullptr) return row("Beside NCCL", "it needs real GPUs", "not run");
-  void* library = dlopen(path != nullptr ? path : "libnccl.so.2", RTLD_NOW | RTLD_NODELETE);
-  if (library == nullptr && path != nullptr) throw std::runtime_error(dlerror());
-  if (library == nullptr) return row("Beside NCCL", "no libnccl.so.2; give --nccl", "not run");
+  void sweep() const {
+    launches();
+    for (std::size_t bytes = small_bytes; bytes <= scale_.large_bytes; bytes *= 4) sum(bytes);
+    for (std::size_t bytes = small_bytes; bytes <= scale_.large_bytes; bytes *= 8) pass(bytes);
+  }
 
-  std::vector<int> gpus(std::min(gpu_count, most_ranks));
-  std::iota(gpus.begin(), gpus.end(), 0);
-  const Team team({gpus, scale.large_bytes});
-  const Nccl nccl(library, team);
-  for (std::size_t bytes = small_bytes; bytes <= scale.large_bytes; bytes *= 8) {
-    const int repeats = bytes <= 1 << 20 ? scale.small_repeats : scale.large_repeats;
-    team.verify("Ringlet", team.sum(bytes), bytes);
-    team.verify(nccl.name(), nccl.sum(bytes), bytes);
+  void sum(std::size_t bytes) const {
+    const Times times =
+        compare(team_.sum(bytes), nccl_ ? nccl_->sum(bytes) : nullptr, bytes, Expected::sum);
+    const std::string algorithm = ringlet_comm_algorithm(team_.ranks()[0].comm.get());
+    const std::string what =
+        fmt::format("{}, all_reduce of {} {}{}", title(), core::format_bytes(bytes),
+                    recipe_.registered ? "registered " : "", ringlet_type_name(recipe_.type));
+    const std::string result = fmt::format("{}: {}", algorithm, describe(times));
+    if (shares_gpu() && bytes == scale_.large_bytes) {
+      const double moved = buffers_moved(algorithm, ranks_, recipe_.registered);
+      const double share = moved / times.ringlet / (2 / times.copy);
+      // Each rank must read its input and write its output, whatever the schedule.
+      const int needed = 2 * ranks_;
+      return row(
+          fmt::format("{}: {:.0f}% of a copy's bytes a second", what, 100 * least_share_of_copy),
+          fmt::format("{}; {:.0f}% as it moves {:g} buffers, {:.0f}% counting {}", result,
+                      100 * share, moved, 100 * share * needed / moved, needed),
+          verdict(share >= least_share_of_copy));
+    }
+    const std::optional<double> most = most_seconds(bytes);
+    if (!most) return row(what, result, "no target");
+    row(fmt::format("{}: {:g} us", what, *most * 1e6), result, verdict(times.ringlet <= *most));
+  }
+
+ private:
+  struct Times {
+    double ringlet;
+    double copy;
+    std::optional<double> nccl;
+  };
+
+  bool shares_gpu() const { return recipe_.gpus[0] == recipe_.gpus[1]; }
+  std::string title() const {
+    return fmt::format("{} ranks on {}, {} blocks", ranks_,
+                       shares_gpu() ? "1 GPU" : fmt::format("{} GPUs", ranks_),
+                       recipe_.blocks != 0 ? "most" : "default");
+  }
+  const char* verdict(bool met) const {
+    return !scale_.is_real ? "not judged" : met ? "met" : "MISSED";
+  }
+  std::optional<double> most_seconds(std::size_t bytes) const {
+    if (shares_gpu() && bytes == small_bytes) return ranks_ == 2 ? 4e-6 : 5e-6;
+    if (shares_gpu() && bytes == scale_.middle_bytes && ranks_ == 8) return 12e-6;
+    return std::nullopt;
+  }
+
+  std::string describe(const Times& times) const {
+    return fmt::format("{}, a copy {}{}", microseconds(times.ringlet), microseconds(times.copy),
+                       nccl_ && times.nccl
+                           ? fmt::format(", {} {}", nccl_->name(), microseconds(*times.nccl))
+                           : "");
+  }
+
+  // In graphs. `theirs` may be empty.
+  Times compare(const Action& ours, const Action& theirs, std::size_t bytes,
+                Expected expected) const {
+    const int repeats = scale_.repeats(bytes);
+    const auto checked = [&](const std::string& name, const Action& action) {
+      team_.verify(name, action, bytes, expected);
+      const Action replay = captured(team_, action, repeats);
+      team_.verify(name + "'s graph", replay, bytes, expected);
+      return Timed{replay, 1};
+    };
+    std::vector<Timed> contenders{checked("Ringlet", ours),
+                                  {captured(team_, team_.copy(bytes), repeats), 1}};
+    if (nccl_) contenders.push_back(checked(nccl_->name(), theirs));
+    const std::vector seconds = alternate(team_, contenders, scale_.rounds);
+    return {seconds[0] / repeats, seconds[1] / repeats,
+            nccl_ ? std::optional(seconds[2] / repeats) : std::nullopt};
+  }
+
+  void launches() const {
+    const int repeats = scale_.small_repeats;
+    const Action empty = empty_kernel(team_);
+    const Action eager = team_.sum(small_bytes);
+    team_.verify("Ringlet", eager, small_bytes, Expected::sum);
     const std::vector seconds =
-        alternate(team, {{team.sum(bytes), repeats}, {nccl.sum(bytes), repeats}}, scale.rounds);
-    row(fmt::format("{} float32 on {} GPUs, beside {}", core::format_bytes(bytes), gpus.size(),
-                    nccl.name()),
-        fmt::format("Ringlet {:.1f} us, NCCL {:.1f} us", seconds[0] * 1e6, seconds[1] * 1e6),
+        alternate(team_, {{captured(team_, empty, repeats), 1}, {empty, repeats}, {eager, repeats}},
+                  scale_.rounds);
+    row(title() + ", an empty kernel", microseconds(seconds[0] / repeats), "no target");
+    row(fmt::format("{}, all_reduce of {} with no graph", title(), core::format_bytes(small_bytes)),
+        fmt::format("{}, an empty kernel {}", microseconds(seconds[2]), microseconds(seconds[1])),
         "no target");
   }
+
+  void pass(std::size_t bytes) const {
+    const Times times = compare(team_.pass(bytes), nccl_ ? nccl_->pass(bytes) : nullptr, bytes,
+                                Expected::neighbours_input);
+    row(fmt::format("{}, messages of {}", title(), core::format_bytes(bytes)), describe(times),
+        "no target");
+  }
+
+  const Scale& scale_;
+  Recipe recipe_;
+  Team team_;
+  int ranks_;
+  std::optional<Nccl> nccl_;
+};
+
+void on_one_gpu(const Scale& scale, int ranks) {
+  const std::vector gpus(ranks, 0);
+  const std::size_t bytes = scale.large_bytes;
+  Run(scale, {gpus, bytes, RINGLET_FLOAT32, false, scale.most_blocks}).sweep();
+  Run(scale, {gpus, bytes, RINGLET_FLOAT32, true, scale.most_blocks}).sum(bytes);
+  if (ranks > 2) return;
+  Run(scale, {gpus, bytes, RINGLET_BFLOAT16, true, scale.most_blocks}).sum(bytes);
+  Run(scale, {gpus, bytes}).sum(bytes);
+}
+
+// Null if it cannot run here, and then a row says why.
+void* load_nccl(const Scale& scale, int gpus, const char* path) {
+  const auto absent = [](const char* reason) {
+    row("Beside NCCL", reason, "not run");
+    return nullptr;
+  };
+  if (gpus < 2) return absent("it needs 2 GPUs");
+  if (!scale.is_real && path == nullptr) return absent("it needs real GPUs");
+  void* library = dlopen(path != nullptr ? path : "libnccl.so.2", RTLD_NOW | RTLD_NODELETE);
+  if (library == nullptr && path != nullptr) throw std::runtime_error(dlerror());
+  return library != nullptr ? library : absent("no libnccl.so.2; give --nccl");
 }
 
 void measure(const char* nccl_path) {
@@ -113,21 +190,22 @@ void measure(const char* nccl_path) {
   setenv("NCCL_SOCKET_IFNAME", "lo", 1);
   const int gpus = cli::gpu_count();
   const Scale& scale = driver::find("stand_in_present") != nullptr ? for_stand_in : for_gpus;
-  fmt::print("All-reduce (sum, out of place) between threads, on {} x {}.\n", gpus,
+  fmt::print("Ranks are threads, on {} x {}. Times are of one call in a graph.\n", gpus,
              cli::Gpu(0).name());
   if (!scale.is_real)
     fmt::print("This is no GPU: the sizes are tiny, and the times mean nothing.\n");
   fmt::print("\n| Measurement and target | Result | Verdict |\n|---|---|---|\n");
 
-  latency(scale, {0, 0});
-  if (gpus > 1) latency(scale, {0, 1});
-  for (const int blocks : {0, 64}) {
-    for (const ringlet_type_t type : {RINGLET_FLOAT32, RINGLET_BFLOAT16}) {
-      for (const bool registered : {false, true})
-        against_copy(scale, {{0, 0}, scale.large_bytes, type, registered, blocks});
-    }
+  on_one_gpu(scale, 2);
+  void* nccl = load_nccl(scale, gpus, nccl_path);
+  for (const int ranks : std::set{std::min(gpus, 2), std::min(gpus, 8)}) {
+    if (ranks < 2) continue;
+    std::vector<int> each(ranks);
+    std::iota(each.begin(), each.end(), 0);
+    Run(scale, {each, scale.large_bytes}, nccl).sweep();
   }
-  against_nccl(scale, gpus, nccl_path);
+  // Last, since eight streams that wait for each other are the likeliest to hang.
+  on_one_gpu(scale, 8);
 }
 
 }  // namespace

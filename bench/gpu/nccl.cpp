@@ -8,6 +8,7 @@ namespace ringlet::bench {
 namespace {
 
 // As in nccl.h, throughout NCCL 2.
+constexpr int nccl_uint8 = 1;
 constexpr int nccl_float32 = 7;
 constexpr int nccl_sum = 0;
 
@@ -48,6 +49,21 @@ Action Nccl::sum(std::size_t bytes) const {
     check(all_reduce(rank.input.get(), rank.output.get(), bytes / sizeof(float), nccl_float32,
                      nccl_sum, comms_[rank.number].get(), rank.gpu.stream()),
           "queue an all-reduce");
+  };
+}
+
+Action Nccl::pass(std::size_t bytes) const {
+  const auto start = find<int()>("ncclGroupStart");
+  const auto end = find<int()>("ncclGroupEnd");
+  const auto send = find<int(const void*, std::size_t, int, int, void*, void*)>("ncclSend");
+  const auto recv = find<int(void*, std::size_t, int, int, void*, void*)>("ncclRecv");
+  return [this, start, end, send, recv, bytes](const Rank& rank) {
+    void* comm = comms_[rank.number].get();
+    check(start(), "start a group");
+    check(send(rank.input.get(), bytes, nccl_uint8, rank.next(), comm, rank.gpu.stream()), "send");
+    check(recv(rank.output.get(), bytes, nccl_uint8, rank.previous(), comm, rank.gpu.stream()),
+          "receive");
+    check(end(), "queue a group");
   };
 }
 

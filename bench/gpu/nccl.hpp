@@ -14,6 +14,8 @@ class Nccl {
   const std::string& name() const { return name_; }
   // Its all-reduce of the inputs' first bytes, as float32.
   Action sum(std::size_t bytes) const;
+  // Its form of Team::pass.
+  Action pass(std::size_t bytes) const;
 
  private:
   template <typename Function>

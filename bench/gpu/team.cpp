@@ -62,7 +62,7 @@ Team::Team(Recipe recipe) : recipe_(std::move(recipe)) {
     rank.comm.register_memory(rank.input.get(), recipe_.bytes);
     rank.comm.register_memory(rank.output.get(), recipe_.bytes);
   });
-  expected_ = sum_of(recipe_, 0, size);
+  sum_ = sum_of(recipe_, 0, size);
 }
 
 void Team::run(const Action& action) const {
@@ -81,16 +81,38 @@ Action Team::sum(std::size_t bytes) const {
   };
 }
 
-void Team::verify(const std::string& name, const Action& action, std::size_t bytes) const {
+Action Team::pass(std::size_t bytes) const {
+  return [bytes](const Rank& rank) {
+    const Options options{.stream = rank.gpu.stream()};
+    group([&] {
+      rank.comm.send({rank.input.get(), bytes, RINGLET_UINT8}, rank.next(), options);
+      rank.comm.recv({rank.output.get(), bytes, RINGLET_UINT8}, rank.previous(), options);
+    });
+  };
+}
+
+Action Team::copy(std::size_t bytes) const {
+  return [bytes](const Rank& rank) {
+    if (rank.number == 0) rank.gpu.copy(rank.output.get(), rank.input.get(), bytes);
+  };
+}
+
+void Team::verify(const std::string& name, const Action& action, std::size_t bytes,
+                  Expected expected) const {
   std::vector seen(bytes, std::byte{0xff});  // NaNs
   for (const Rank& rank : ranks_) rank.gpu.upload(rank.output.get(), seen.data(), bytes);
   run(action);
+  std::vector<std::byte> sent(expected == Expected::sum ? 0 : bytes);
+  const std::vector<std::byte>& right = expected == Expected::sum ? sum_ : sent;
   for (const Rank& rank : ranks_) {
+    const Rank& sender = ranks_[rank.previous()];
+    sender.gpu.download(sent.data(), sender.input.get(), sent.size());
     rank.gpu.download(seen.data(), rank.output.get(), bytes);
-    if (std::memcmp(seen.data(), expected_.data(), bytes) == 0) continue;
-    const std::size_t byte = std::ranges::mismatch(seen, expected_).in1 - seen.begin();
-    throw std::runtime_error(fmt::format("{} gave rank {} a wrong sum, first in element {}", name,
-                                         rank.number, byte / ringlet_type_size(recipe_.type)));
+    if (std::memcmp(seen.data(), right.data(), bytes) == 0) continue;
+    const std::size_t byte = std::ranges::mismatch(seen, right).in1 - seen.begin();
+    throw std::runtime_error(fmt::format("{} gave rank {} a wrong result, first in element {}",
+                                         name, rank.number,
+                                         byte / ringlet_type_size(recipe_.type)));
   }
 }
 

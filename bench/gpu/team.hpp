@@ -18,6 +18,9 @@ inline constexpr int most_ranks = 16;
 struct Rank {
   Rank(int number, int ordinal) : number(number), gpu(ordinal) {}
 
+  int next() const { return (number + 1) % comm.size(); }
+  int previous() const { return (number + comm.size() - 1) % comm.size(); }
+
   int number;
   cli::Gpu gpu;
   cli::Gpu::Memory input;
@@ -36,6 +39,8 @@ struct Recipe {
   int blocks = 0;  // 0: the library's default
 };
 
+enum class Expected { sum, neighbours_input };
+
 class Team {
  public:
   explicit Team(Recipe recipe);
@@ -46,13 +51,18 @@ class Team {
 
   // Ringlet's all-reduce of the inputs' first bytes.
   Action sum(std::size_t bytes) const;
-  // Poisons the outputs, runs the action, and throws unless each then starts with the sum.
-  void verify(const std::string& name, const Action& action, std::size_t bytes) const;
+  // Each rank sends them to the next rank's output, in one group with its own receive.
+  Action pass(std::size_t bytes) const;
+  // Rank 0 alone copies them to its output.
+  Action copy(std::size_t bytes) const;
+  // Poisons the outputs, runs the action, and throws unless each then starts as expected.
+  void verify(const std::string& name, const Action& action, std::size_t bytes,
+              Expected expected) const;
 
  private:
   Recipe recipe_;
   std::deque<Rank> ranks_;
-  std::vector<std::byte> expected_;
+  std::vector<std::byte> sum_;
 };
 
 }  // namespace ringlet::bench

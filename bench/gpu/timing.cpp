@@ -70,13 +70,35 @@ std::vector<double> alternate(const Team& team, const std::vector<Timed>& conten
 }
 
 Action captured(const Team& team, const Action& action, int repeats) {
-  std::vector<std::function<void()>> replays;
-  for (const Rank& rank : team.ranks()) {
-    replays.push_back(rank.gpu.capture([&] {
+  std::vector<std::function<void()>> replays(team.ranks().size());
+  // On the ranks' own threads, since NCCL's ranks may wait for each other in a capture.
+  team.run([&](const Rank& rank) {
+    replays[rank.number] = rank.gpu.capture([&] {
       for (int i = 0; i < repeats; ++i) action(rank);
-    }));
-  }
+    });
+  });
   return [replays](const Rank& rank) { replays[rank.number](); };
+}
+
+Action empty_kernel(const Team& team) {
+  constexpr const char* ptx =
+      ".version 7.0\n.target sm_80\n.address_size 64\n"
+      ".visible .entry bench_empty(.param .u32 unused) { ret; }\n";
+  std::vector<CUfunc_st*> kernels;
+  for (const Rank& rank : team.ranks()) {
+    CUmod_st* module = nullptr;  // it stays as long as the context
+    rank.gpu.enter();
+    check_cuda(driver::cuModuleLoadData(&module, ptx), "load an empty kernel");
+    check_cuda(driver::cuModuleGetFunction(&kernels.emplace_back(), module, "bench_empty"),
+               "load an empty kernel");
+  }
+  return [kernels](const Rank& rank) {
+    std::uint32_t unused = 0;
+    void* parameter = &unused;
+    check_cuda(driver::cuLaunchKernel(kernels[rank.number], 1, 1, 1, 1, 1, 1, 0, rank.gpu.stream(),
+                                      &parameter, nullptr),
+               "launch an empty kernel");
+  };
 }
 
 }  // namespace ringlet::bench

@@ -18,4 +18,7 @@ std::vector<double> alternate(const Team& team, const std::vector<Timed>& conten
 // An action that replays a graph of `repeats` of the given one, which must have run before.
 Action captured(const Team& team, const Action& action, int repeats);
 
+// Each rank launches a kernel that does nothing, which is the least that any call can cost.
+Action empty_kernel(const Team& team);
+
 }  // namespace ringlet::bench

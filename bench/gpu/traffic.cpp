@@ -1,6 +1,7 @@
 #include "bench/gpu/traffic.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.hpp"
 #include "schedule/algorithm.hpp"
@@ -20,11 +21,12 @@ int accesses(const core::Step& step, bool registered) {
 
 }  // namespace
 
-double buffers_moved(std::string_view algorithm, bool registered) {
+double buffers_moved(std::string_view algorithm, int ranks, bool registered) {
   const auto known = core::all_algorithms();
   const auto found = std::ranges::find(known, algorithm, &core::Algorithm::name);
   if (found == known.end()) core::refuse("there is no algorithm \"{}\"", algorithm);
-  constexpr int order[] = {0, 1};
+  std::vector<int> order(ranks);
+  std::iota(order.begin(), order.end(), 0);
   double moved = 0;
   for (const int rank : order) {
     const core::Schedule schedule = (*found)->build({core::Collective::all_reduce, rank, 0, order});

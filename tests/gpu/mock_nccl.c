@@ -3,7 +3,7 @@
 #include <ringlet/ringlet.h>
 #include <stdlib.h>
 
-enum { success = 0, invalid_argument = 4, float32 = 7, sum = 0, most_ranks = 16 };
+enum { success = 0, invalid_argument = 4, uint8 = 1, float32 = 7, sum = 0, most_ranks = 16 };
 
 typedef struct {
   const ringlet_id_t* id;
@@ -52,4 +52,23 @@ int ncclAllReduce(const void* input, void* output, size_t count, int type, int o
   if (getenv("MOCK_NCCL_IDLE") != NULL) return success;
   return ringlet_all_reduce(comm, input, output, count, RINGLET_FLOAT32, RINGLET_SUM, &options,
                             NULL);
+}
+
+int ncclGroupStart(void) { return ringlet_group_start(); }
+
+int ncclGroupEnd(void) { return ringlet_group_end(NULL); }
+
+int ncclSend(const void* input, size_t count, int type, int peer, ringlet_comm_t comm,
+             void* stream) {
+  ringlet_options_t options = RINGLET_OPTIONS_INIT;
+  options.stream = stream;
+  if (type != uint8) return invalid_argument;
+  return ringlet_send(comm, input, count, RINGLET_UINT8, peer, &options, NULL);
+}
+
+int ncclRecv(void* output, size_t count, int type, int peer, ringlet_comm_t comm, void* stream) {
+  ringlet_options_t options = RINGLET_OPTIONS_INIT;
+  options.stream = stream;
+  if (type != uint8) return invalid_argument;
+  return ringlet_recv(comm, output, count, RINGLET_UINT8, peer, NULL, &options, NULL);
 }

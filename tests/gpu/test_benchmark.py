@@ -29,31 +29,46 @@ def nccl(tmp_path_factory: pytest.TempPathFactory) -> str:
     return library
 
 
-# Buffers that both ranks read and write. One-shot: each sends its input (2, or 0 if it lends it),
-# and sums two inputs into its output (3). Direct, in halves: each sends one (2, or 0), sums one
-# into its output and the peer's slot (4, or 3), and copies one to its output (2).
-@pytest.mark.parametrize(("algorithm", "moved"), [("one_shot", (10, 6)), ("direct", (8, 5))])
+# Buffers that all ranks read and write. One-shot at 2 ranks: each sends its input (2, or 0 if it
+# lends it), and sums two inputs into its output (3). Direct at n ranks, in parts: each sends n - 1
+# (2 each, or 0), sums n into its output and the peers' slots (2n, or n + 1), and copies n - 1 to
+# its output (2 each).
+@pytest.mark.parametrize(
+    ("algorithm", "moved"),
+    [("one_shot", {2: (10, 6)}), ("direct", {2: (8, 5), 8: (44, 23)})],
+)
 def test_bytes_follow_the_schedule_and_no_time_is_judged(
-    algorithm: str, moved: tuple[int, int]
+    algorithm: str, moved: dict[int, tuple[int, int]]
 ) -> None:
     done = on_stand_in(BENCH, STAND_IN_GPUS="1", RINGLET_ALGO=algorithm)
-    eager, replayed, *large, beside = rows_of(done)
+    rows = rows_of(done)
     assert "the times mean nothing" in done.stdout
-    assert "eager" in eager[0] and "graph" in replayed[0]
-    assert len({row[0] for row in large}) == 8
-    assert sum("default blocks" in row[0] for row in large) == 4
-    for what, result, _ in large:
-        assert f"{algorithm} moves {moved['registered' in what]} buffers" in result
-    assert {row[2] for row in (eager, replayed, *large)} == {"not judged"}
-    assert beside == ["Beside NCCL", "it needs 2 GPUs", "not run"]
+    assert len({what for what, _, _ in rows}) == len(rows)
+    assert ["Beside NCCL", "it needs 2 GPUs", "not run"] in rows
+    assert {verdict for _, _, verdict in rows} == {"not judged", "no target", "not run"}
+    targets = [(what[0], what.split(": ")[1]) for what, _, verdict in rows if "judged" in verdict]
+    copy = "90% of a copy's bytes a second"
+    assert targets[:5] == [("2", "4 us"), *4 * [("2", copy)]]
+    assert targets[5:] == [("8", "5 us"), ("8", "12 us"), *2 * [("8", copy)]]
+    for ranks, buffers in moved.items():
+        own = [row for row in rows if row[0].startswith(f"{ranks} ranks")]
+        for kind in ("an empty kernel", "with no graph", "messages of 1 KiB"):
+            assert sum(what.endswith(kind) for what, _, _ in own) == 1
+        for what, result, _ in own:
+            assert copy not in what or f"moves {buffers['registered' in what]} buffers" in result
 
 
 def test_with_several_gpus_nccl_runs_beside_ringlet(nccl: str) -> None:
     rows = rows_of(on_stand_in(BENCH, "--nccl", nccl, STAND_IN_GPUS="3"))
-    assert sum("on 3 GPUs, beside NCCL 2.9.1" in row[0] for row in rows) == 3
+    beside = [what.split(" of ")[0] for what, result, _ in rows if ", NCCL 2.9.1 " in result]
+    assert beside == [
+        f"{ranks} ranks on {ranks} GPUs, default blocks, {call}"
+        for ranks in (2, 3)
+        for call in 3 * ["all_reduce"] + 2 * ["messages"]
+    ]
 
 
 def test_an_output_that_was_not_written_is_a_failure(nccl: str) -> None:
     done = on_stand_in(BENCH, "--nccl", nccl, MOCK_NCCL_IDLE="1")
     assert done.returncode == 1
-    assert "NCCL 2.9.1 gave rank 0 a wrong sum, first in element 0" in done.stderr
+    assert "NCCL 2.9.1 gave rank 0 a wrong result, first in element 0" in done.stderr

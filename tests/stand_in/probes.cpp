@@ -26,6 +26,9 @@ void await(const std::uint32_t* word, std::uint32_t value) {
 
 }  // namespace
 
+// For the PTX in bench/gpu/timing.cpp.
+STAND_IN_KERNEL(bench_empty, std::uint32_t, /*unused*/) {}
+
 STAND_IN_KERNEL(probe_copy_sixteen, Probe, probe) {
   store(reinterpret_cast<Sixteen*>(probe.to), load(reinterpret_cast<const Sixteen*>(probe.from)));
 }
