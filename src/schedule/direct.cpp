@@ -87,7 +87,8 @@ Work work(const Load& load) {
       .fan = load.ranks - 1,
       .fused = load.collective == Collective::all_reduce && load.ranks <= max_ports,
       .others = only_root_sends ? 1 / (load.ranks - 1) : 1,
-      .serial_steps = (load.collective == Collective::all_to_all ? 2 : phases) * (load.ranks - 2)};
+      // In all_to_all, a GPU's blocks share out the peers.
+      .serial_steps = load.collective == Collective::all_to_all ? 0 : phases * (load.ranks - 2)};
 }
 
 }  // namespace

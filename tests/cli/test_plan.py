@@ -95,6 +95,21 @@ def test_the_time_follows_the_link_and_the_choice_follows_the_settings(tmp_path:
     assert plan(*words, RINGLET_ALGO="tree")["choices"][0]["algorithm"] == "tree"
 
 
+def test_gpus_on_a_switch_serve_all_peers_at_once_only_where_a_kernel_does(tmp_path: Path) -> None:
+    gpu = '<gpu sm="90"><nvlink target="0000:c7:00.0" count="18" tclass="0x068000"/></gpu>'
+    gpus = "".join(f'<pci busid="0000:0{bus}:00.0">{gpu}</pci>' for bus in range(1, 9))
+    (tmp_path / "host.xml").write_text(f'<system version="1"><cpu numaid="0">{gpus}</cpu></system>')
+    words = ("--file", str(tmp_path / "host.xml"))
+    chosen = [row["algorithm"] for row in plan(*words)["choices"]]
+    assert chosen == 14 * ["one_shot"] + 14 * ["direct"]  # from 128 KiB
+    # Both have two phases, but the walker runs a reduce, one peer after another.
+    summing, rooted = (
+        plan(name, *words, "-e", "8", RINGLET_ALGO="direct")["choices"][0]["seconds"]
+        for name in ("all_reduce", "reduce")
+    )
+    assert rooted > 3 * summing
+
+
 @pytest.mark.parametrize(
     "speed", ["100Gbit", "100 Gb/s", "100gbps", "100G", "100GbE", "12.5GB/s", "12500 MByte/s"]
 )

@@ -78,6 +78,8 @@ TEST_CASE("an abort leaves NaN in each output of a group, and changes nothing el
                          {counts, offsets}, options);
         comm.send(all.subspan(1000, 9000), 1 - comm.rank(), options);
         comm.recv(all.subspan(10001, 9000), 1 - comm.rank(), options);
+        comm.send({&all[500], 40, RINGLET_UINT8}, 1 - comm.rank(), options);
+        comm.recv({&all[600], 40, RINGLET_UINT8}, 1 - comm.rank(), options);
       });
     };
     calls();
@@ -85,7 +87,8 @@ TEST_CASE("an abort leaves NaN in each output of a group, and changes nothing el
     abort_under(comm, gpu, queued, calls);
     if (comm.rank() == 1) return;
     std::vector after = gpu.get(all);
-    for (const auto& [first, count] : {std::pair{10, 10}, {420, 3}, {401, 5}, {10001, 9000}}) {
+    for (const auto& [first, count] :
+         {std::pair{10, 10}, {420, 3}, {401, 5}, {600, 10}, {10001, 9000}}) {
       expect_nans(std::span(after).subspan(first, count));
       std::copy_n(&before[first], count, &after[first]);
     }

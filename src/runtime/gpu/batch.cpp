@@ -31,6 +31,17 @@ std::size_t extent_of(const Buffer& buffer, int ranks) {
 
 }  // namespace
 
+Spoilage spoilage_of(const Call& call, int rank, int ranks) {
+  const Signature& signature = call.signature;
+  // Where NCCL is replaced, a message of any type travels as bytes.
+  const bool may_hold_floats =
+      is_float(signature.type) || (call.is_point_to_point() && signature.type == Type::uint8);
+  if (!may_hold_floats || call.output.data == nullptr) return {};
+  const bool has_many = call.output.per_rank || !call.output.uneven.empty();
+  const bool keeps_own = call.in_place && !is_reducing(signature.collective);
+  return {has_many ? ranks : 1, !keeps_own ? -1 : has_many ? rank : 0};
+}
+
 void Batch::clear() {
   work_items_.clear();
   stripes_.clear();
@@ -48,14 +59,6 @@ DeviceBuffer Batch::buffer_of(const Buffer& buffer, std::size_t element) {
   return result;
 }
 
-Spoilage Batch::spoilage_of(const Call& call) const {
-  const Signature& signature = call.signature;
-  if (!gets_nan(call)) return {};
-  const bool has_many = call.output.per_rank;
-  const bool keeps_own = call.in_place && !is_reducing(signature.collective);
-  return {has_many ? ranks_ : 1, !keeps_own ? -1 : has_many ? rank_ : 0};
-}
-
 WorkItem Batch::work_item_of(const Call& call, const DevicePlan& plan, std::size_t piece_bytes) {
   WorkItem work_item = plan.work_item;
   work_item.signature = call.signature;
@@ -64,7 +67,7 @@ WorkItem Batch::work_item_of(const Call& call, const DevicePlan& plan, std::size
   work_item.input = buffer_of(call.input, work_item.cut.element);
   work_item.output = buffer_of(call.output, work_item.cut.element);
   work_item.in_place = call.in_place;
-  work_item.spoilage = spoilage_of(call);
+  work_item.spoilage = spoilage_of(call, rank_, ranks_);
   return work_item;
 }
 
@@ -179,7 +182,13 @@ std::span<const std::byte> Batch::finish(Launch& launch, int most_message_blocks
   launch.collective_blocks = 0;
   for (const WorkItem& work_item : work_items_)
     launch.collective_blocks = std::max<std::uint32_t>(launch.collective_blocks, work_item.blocks);
-  blocks_ = static_cast<int>(launch.collective_blocks) + deal_stripes(most_message_blocks);
+  blocks_ = static_cast<int>(launch.collective_blocks);
+  // Blocks wait for each other, so all of them must fit beside those of other ranks on this GPU.
+  if (blocks_ > 0) {
+    most_message_blocks =
+        std::min(most_message_blocks, std::max(last_plan_->multiprocessors - blocks_, 2));
+  }
+  blocks_ += deal_stripes(most_message_blocks);
   launch.message_starts[0] = work_items_.size();
   for (const Stripe& stripe : stripes_) {
     work_items_.push_back(stripe.work_item);

@@ -6,13 +6,7 @@
 
 namespace ringlet::core {
 
-// Whether a failure fills the call's output with NaN. A message of bytes may hold floats, as all do
-// where NCCL is replaced.
-inline bool gets_nan(const Call& call) {
-  const Type type = call.signature.type;
-  return call.output.data != nullptr &&
-         (is_float(type) || (call.is_point_to_point() && type == Type::uint8));
-}
+Spoilage spoilage_of(const Call& call, int rank, int ranks);
 
 class Batch {
  public:
@@ -47,7 +41,6 @@ class Batch {
 
   WorkItem work_item_of(const Call& call, const DevicePlan& plan, std::size_t piece_bytes);
   DeviceBuffer buffer_of(const Buffer& buffer, std::size_t element);
-  Spoilage spoilage_of(const Call& call) const;
   void deal_collective(WorkItem& work_item, const Call& call, const DevicePlan& plan) const;
   bool meets_earlier(const Call& call);
   int deal_stripes(int most_blocks);

@@ -43,6 +43,7 @@ std::vector<int> DevicePlans::agree(const std::vector<std::string>& gpu_infos, c
   fabric.piece_bytes = piece_bytes_;
   chooser_.emplace(Planner(std::move(fabric), settings), rank_);
   blocks_ = blocks;
+  multiprocessors_ = multiprocessors;
   ranks_ = static_cast<int>(gpu_infos.size());
   return ranks_on[device_.identity.uuid];
 }
@@ -71,6 +72,7 @@ const DevicePlan& DevicePlans::make(const Call& call) {
   DevicePlan& plan = collectives_[&chosen];
   plan.algorithm = chosen.algorithm;
   plan.most_blocks = blocks_;
+  plan.multiprocessors = multiprocessors_;
   plan.form = form_of(*chosen.algorithm, even_form(call.signature.collective), ranks_);
   plan.work_item.lag = chosen.largest_lag;
   const int fan = chosen.algorithm->pairwise ? ranks_ : 1;

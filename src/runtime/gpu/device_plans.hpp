@@ -16,6 +16,7 @@ struct DevicePlan {
   std::vector<int> peers;
   bool needs_scratch = false;
   int most_blocks = 0;
+  int multiprocessors = 0;   // that the rank has to itself
   std::optional<Form> form;  // if it has straight-line kernels
 };
 
@@ -43,6 +44,7 @@ class DevicePlans {
   int rank_;
   std::size_t piece_bytes_;
   int blocks_ = 0;
+  int multiprocessors_ = 0;
   int ranks_ = 0;
   std::optional<Plans> chooser_;
   std::map<const Plan*, DevicePlan> collectives_;

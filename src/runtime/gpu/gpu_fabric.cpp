@@ -39,7 +39,9 @@ int gpu_block_count(const Layout& layout, const Settings& settings, int multipro
   const int wanted = chosen    ? settings.gpu_blocks
                      : proxied ? most_proxied_blocks
                                : default_gpu_blocks;
-  const int blocks = std::min(wanted, multiprocessors / (chosen ? 1 : kernels_at_once));
+  // Even a chosen number leaves a block for a group's sends, and one for its receives.
+  const int blocks =
+      std::min(wanted, chosen ? multiprocessors - 2 : multiprocessors / kernels_at_once);
   // All plans then ask for the same wires, which are made in one go, and so lie evenly spaced.
   return std::max(blocks - blocks % max_lanes, max_lanes);
 }

@@ -89,17 +89,13 @@ void GpuLauncher::end_unseen_replays(GpuWatchdog& watchdog) {
 
 void GpuLauncher::spoil(Calls calls, int rank, int ranks) noexcept {
   for (const Call* call : calls) {
-    const Signature& signature = call->signature;
     const Buffer& output = call->output;
-    if (!gets_nan(*call)) continue;
-    const bool has_many = output.per_rank || !output.uneven.empty();
-    // A copy in place would have left this rank's own block as it is.
-    const bool keeps_own = call->in_place && !is_reducing(signature.collective);
-    const std::size_t element = size_of(signature.type);
+    const Spoilage spoilage = spoilage_of(*call, rank, ranks);
+    const std::size_t element = size_of(call->signature.type);
     try {
-      for (int peer = 0; peer < ranks; ++peer) {
-        const Block block = output.block(peer);
-        if (block.count == 0 || (peer == rank ? keeps_own : !has_many)) continue;
+      for (int index = 0; index < spoilage.blocks; ++index) {
+        const Block block = output.block(index);
+        if (block.count == 0 || index == spoilage.kept) continue;
         device_.fill({output.data + block.offset * element, block.count * element}, nan_byte,
                      call->stream);
       }
