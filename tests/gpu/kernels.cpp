@@ -32,6 +32,13 @@ void walked(const Communicator& comm, const Gpu& gpu, const std::function<void()
   });
 }
 
+void hold_stream(const Gpu& gpu, std::atomic<bool>& flag) {
+  const auto hold = [](void* awaited) {
+    while (!*static_cast<std::atomic<bool>*>(awaited)) sleep_seconds(0.001);
+  };
+  gpu.inside([&] { cu(cuLaunchHostFunc(gpu.stream, hold, &flag)); });
+}
+
 Counting::Counting() { ask_stand_in<decltype(stand_in_count)>("stand_in_count", 1); }
 Counting::~Counting() { ask_stand_in<decltype(stand_in_count)>("stand_in_count", 0); }
 

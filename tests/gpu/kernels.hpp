@@ -1,6 +1,8 @@
 // What the tests of the kernels share: choosing the walker, counting, and data that shows its call.
 #pragma once
 
+#include <atomic>
+
 #include "gpu.hpp"
 #include "stand_in/stand_in.hpp"
 
@@ -11,6 +13,9 @@ void walked(const Communicator& comm, const Gpu& gpu, const std::function<void()
 // Queues a kernel that only copies, as a message to the rank itself.
 void copy_on_gpu(const Communicator& comm, const Gpu& gpu, std::span<float> from,
                  std::span<float> to);
+
+// What is queued on the stream from now on waits until the flag is set.
+void hold_stream(const Gpu& gpu, std::atomic<bool>& flag);
 
 // What the stand-in's kernels execute during this object's life. A real driver counts nothing.
 class Counting {

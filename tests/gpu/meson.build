@@ -6,6 +6,7 @@ endif
 suites += {
   'gpu': {
     'sources': files(
+      'counts_test.cpp',
       'devices_test.cpp',
       'faults_test.cpp',
       'gpu.cpp',

@@ -47,6 +47,22 @@ void overwrite_after_lending(bool walks) {
   });
 }
 
+// Both ranks make the call twice. The second time rank 0 aborts, and rank 1's kernel, which is
+// queued by then, starts only after rank 0 has gone on to `afterwards`.
+void give_up_first(const Communicator& comm, const Gpu& gpu, std::atomic<bool>& gone,
+                   const std::function<void()>& call, const std::function<void()>& afterwards) {
+  call();
+  gpu.finish();
+  if (comm.rank() == 1) hold_stream(gpu, gone);
+  call();
+  int ready = 0;
+  if (comm.rank() == 1) return comm.send(std::span(&ready, 1), 0);
+  comm.recv(std::span(&ready, 1), 1);
+  comm.abort();
+  afterwards();
+  gone = true;
+}
+
 }  // namespace
 
 TEST_SUITE_BEGIN("ordering");
@@ -107,27 +123,36 @@ TEST_CASE("a rank that reads lent memory fails if the owner has taken it back") 
       if (comm.rank() == 1) comm.register_memory(gpu.arena + (4 << 20), 1 << 20);
       const std::span input = gpu.put(terms(comm.rank(), 0, count));
       const std::span output = gpu.put(std::vector<float>(2 * count), 2 << 20);
-      lend(comm, gpu, input, output, walks);
-      gpu.finish();
-      // Rank 1's kernel is queued before the abort, but starts only after it.
-      const auto hold = [](void* flag) {
-        while (!*static_cast<std::atomic<bool>*>(flag)) sleep_seconds(0.001);
-      };
-      if (comm.rank() == 1)
-        gpu.inside([&] { cu(cuLaunchHostFunc(gpu.stream, hold, &taken_back)); });
-      lend(comm, gpu, input, output, walks);
-      int ready = 0;
-      if (comm.rank() == 1) comm.send(std::span(&ready, 1), 0);
-      if (comm.rank() == 0) {
-        comm.recv(std::span(&ready, 1), 1);
-        comm.abort();
-        gpu.put(terms(0, 1, count));
-        taken_back = true;
-      }
+      give_up_first(
+          comm, gpu, taken_back, [&] { lend(comm, gpu, input, output, walks); },
+          [&] { gpu.put(terms(0, 1, count)); });
       expect_nans(gpu.get(output.first(count)));
       expect_error(RINGLET_ERROR_ABORTED, {"rank 0 (host"}, [&] { comm.throw_if_failed(); });
     });
   }
+}
+
+TEST_CASE("a peer that gives up between the two shots leaves NaN") {
+  std::atomic<bool> gone{false};
+  on_two_gpus("direct", [&](Communicator& comm, Gpu& gpu) {
+    const std::span values = gpu.put(terms(comm.rank(), 0, 500));
+    give_up_first(
+        comm, gpu, gone, [&] { comm.all_reduce(values, RINGLET_SUM, {.stream = gpu.stream}); },
+        [&] { gpu.finish(); });
+    expect_nans(gpu.get(values));
+  });
+}
+
+TEST_CASE("a root gathers from two peers, call after call") {
+  run_on_gpus(Ranks::threads, 3, {"RINGLET_ALGO=direct"}, [](Communicator& comm, Gpu& gpu) {
+    constexpr std::size_t count = 20;
+    const std::span output = gpu.put(std::vector<float>(3 * count), 1 << 20);
+    for (int round = 0; round < 20; ++round) {
+      comm.gather(gpu.put(terms(comm.rank(), round, count)), output, 0, {.stream = gpu.stream});
+      for (int rank = 0; comm.rank() == 0 && rank < comm.size(); ++rank)
+        expect_values(gpu.get(output.subspan(rank * count, count)), terms(rank, round, count));
+    }
+  });
 }
 
 TEST_SUITE_END();

@@ -1,5 +1,5 @@
-// The straight-line kernels: their bits, their frames beside the walker's, and what they execute.
-#include <atomic>
+// The straight-line kernels: their bits, and their frames beside the walker's.
+#include <algorithm>
 #include <cstdlib>
 
 #include "kernels.hpp"
@@ -21,13 +21,12 @@ std::vector<Drill> straight_drills(const std::string& algorithm, int ranks) {
        {Collective::all_reduce, Collective::all_gather, Collective::reduce_scatter}) {
     if (algorithm == "one_shot" && collective != Collective::all_reduce) continue;
     for (const Type type : {Type::float32, Type::float16, Type::bfloat16}) {
-      for (const std::size_t bytes : {600, 9000, 9000}) {
+      for (const std::size_t bytes : {600, ranks > 4 ? 5000 : 9000}) {
         const std::size_t seed = 100 * ranks + drills.size();
         const bool reduces = collective != Collective::all_gather;
-        const std::size_t scale = collective == Collective::all_reduce ? ranks : 1;
         drills.emplace_back(
             Recipe{collective, reduces || bytes > 600 ? type : Type::uint8,
-                   reduces && seed % 2 == 0 ? Op::average : Op::sum, ranks, bytes * scale, true},
+                   reduces && seed % 2 == 0 ? Op::average : Op::sum, ranks, bytes, true},
             seed);
       }
     }
@@ -35,42 +34,29 @@ std::vector<Drill> straight_drills(const std::string& algorithm, int ranks) {
   return drills;
 }
 
-// The kernels of all ranks start together, so that no peer is late.
-StandInCounts count_all_reduce(const std::string& kernel, Assignments settings, std::size_t count) {
-  constexpr int ranks = 8;
-  std::optional<Counting> counting;
-  std::atomic<bool> queued{false};
-  CUevent gate = nullptr;
-  settings.emplace_back("RINGLET_GPU_BLOCKS=2");
-  run_on_gpus(Ranks::threads, ranks, settings, [&](Communicator& comm, Gpu& gpu) {
-    const std::span values = gpu.put(terms(comm.rank(), 0, count));
-    const std::span results = gpu.put(std::vector<float>(count), 8 << 20);
-    CUgraphExec graph = gpu.capture([&] {
-      const auto call = [&] {
-        comm.all_reduce(values, results, RINGLET_SUM, {.stream = gpu.stream});
-      };
-      kernel.starts_with("sum") ? walked(comm, gpu, call) : call();
-    });
-    const auto hold = [](void* flag) {
-      while (!*static_cast<std::atomic<bool>*>(flag)) sleep_seconds(0.001);
-    };
-    if (comm.rank() == 0) {
-      counting.emplace();
-      gpu.inside([&] {
-        cu(cuEventCreate(&gate, CU_EVENT_DISABLE_TIMING));
-        cu(cuLaunchHostFunc(gpu.stream, hold, &queued));
-        cu(cuEventRecord(gate, gpu.stream));
-      });
-    }
-    comm.barrier();
-    gpu.inside([&] { cu(cuStreamWaitEvent(gpu.stream, gate, 0)); });
-    gpu.replay(graph);
-    comm.barrier();
-    queued = true;
-    expect_values(gpu.get(results), sums(ranks, 0, count));
-    if (comm.rank() == 0) gpu.inside([&] { cu(cuEventDestroy(gate)); });
-  });
-  return counting->of(kernel);
+// Gives all the memory around the output. `count` is that of one block, and `shift` is in elements.
+Bytes result_of(const Communicator& comm, const Gpu& gpu, Collective collective,
+                ringlet_type_t type, std::size_t count, std::size_t shift, bool walks) {
+  const std::size_t element = ringlet_type_size(type);
+  const std::size_t inputs = count * (collective == Collective::reduce_scatter ? comm.size() : 1);
+  const std::size_t outputs = count * (collective == Collective::all_gather ? comm.size() : 1);
+  std::vector<std::uint32_t> bits(inputs * element / 4 + 16);
+  std::ranges::generate(bits, std::mt19937(comm.rank() + count));
+  gpu.put(bits);
+  const Bytes poison((outputs + 32) * element, std::byte{0x5a});
+  std::byte* around = gpu.put(poison, 1 << 20).data();
+  const Input input(gpu.arena + shift % 4 * element, inputs, type);
+  const Output output(around + shift * element, outputs, type);
+  const auto call = [&] {
+    const Options options{.stream = gpu.stream};
+    if (collective == Collective::all_reduce)
+      comm.all_reduce(input, output, RINGLET_AVERAGE, options);
+    if (collective == Collective::all_gather) comm.all_gather(input, output, options);
+    if (collective == Collective::reduce_scatter)
+      comm.reduce_scatter(input, output, RINGLET_SUM, options);
+  };
+  walks ? walked(comm, gpu, call) : call();
+  return gpu.download(around, poison.size());
 }
 
 }  // namespace
@@ -108,6 +94,36 @@ TEST_CASE("the straight-line kernels and the walker give the same bits, alone an
   }
 }
 
+TEST_CASE("they give the walker's bits around every edge of length and alignment") {
+  const std::pair<std::string, Collective> forms[] = {{"one_shot", Collective::all_reduce},
+                                                      {"direct", Collective::all_reduce},
+                                                      {"direct", Collective::all_gather},
+                                                      {"direct", Collective::reduce_scatter}};
+  for (const auto& form : forms) {
+    const Assignments settings{"RINGLET_PIECE_SIZE=5K", "RINGLET_GPU_BLOCKS=2",
+                               "RINGLET_ALGO=" + form.first};
+    const bool has_parts = form == forms[1];
+    run_on_gpus(Ranks::threads, 2, settings, [&](Communicator& comm, Gpu& gpu) {
+      std::size_t turn = 0;
+      for (const auto type : {RINGLET_FLOAT32, RINGLET_FLOAT16, RINGLET_BFLOAT16}) {
+        // Of a packet, of a pack, of two blocks' flagged frames, and of their first pieces.
+        for (const std::size_t edge : {8, 16, 2 * 4096, 2 * 5120}) {
+          for (const int beyond : {-1, 0, 1}) {
+            const std::size_t count = edge * (has_parts ? 2 : 1) / ringlet_type_size(type) + beyond;
+            // Both aligned, only the input, and neither. Ranks differ.
+            const std::size_t shift = std::array{0, 4, 1, 0, 3, 2, 0}[(turn++ + comm.rank()) % 7];
+            INFO(form.first, " ", ringlet_type_name(type), "[", count, "] shifted by ", shift);
+            const bool same = result_of(comm, gpu, form.second, type, count, shift, false) ==
+                              result_of(comm, gpu, form.second, type, count, shift, true);
+            CHECK(same);
+          }
+        }
+      }
+      comm.throw_if_failed();
+    });
+  }
+}
+
 TEST_CASE("a soak of replays and calls by every kernel, with new data each time") {
   const char* asked = std::getenv("TEST_SOAK_ROUNDS");
   // The default takes the first wire past a refresh of its flagged words.
@@ -133,28 +149,4 @@ TEST_CASE("a soak of replays and calls by every kernel, with new data each time"
       expect_values(gpu.get(values), sums(3, round, count));
     }
   });
-}
-
-TEST_CASE("at 8 ranks a small call is short, and a large one has few barriers for each piece") {
-  for (const std::string algorithm : {"one_shot", "direct"}) {
-    INFO(algorithm);
-    const StandInCounts small =
-        count_all_reduce("packets_float32", {"RINGLET_ALGO=" + algorithm}, 256);
-    if (!on_stand_in()) continue;  // only the sums can be checked
-    CHECK_EQ(small.blocks, 8);
-    CHECK_LE(small.barriers, 2);
-    CHECK_LE(small.trips, 4);
-    CHECK_EQ(small.fences + small.host_accesses, 0);
-  }
-  // The same counts show what the walker costs.
-  const StandInCounts walker = count_all_reduce("sum_float32", {"RINGLET_ALGO=one_shot"}, 256);
-  constexpr unsigned pieces = 3;  // for each of two blocks
-  const StandInCounts large = count_all_reduce(
-      "bulk_float32", {"RINGLET_ALGO=direct", "RINGLET_PIECE_SIZE=5K"}, 2 * pieces * 8 * 1280);
-  if (!on_stand_in()) return;
-  CHECK_GT(walker.barriers, 8);
-  CHECK_GT(walker.trips, 4);
-  CHECK_EQ(large.blocks, 16);
-  CHECK_LE(large.barriers, 6 * pieces);
-  CHECK_EQ(large.host_accesses, 0);
 }

@@ -10,7 +10,9 @@ from built import BUILD
 from ptx import loops, spilled_bytes
 
 KEPT = BUILD / "kernels/cuda/kernels.kept"
-SUM_KERNELS = ["ringlet_sum_float32", "ringlet_sum_float16", "ringlet_sum_bfloat16"]
+TYPES = ["float32", "float16", "bfloat16"]
+SUM_KERNELS = [f"ringlet_{kind}_{name}" for kind in ("sum", "bulk") for name in TYPES]
+KERNELS = [*SUM_KERNELS, *(f"ringlet_packets_{name}" for name in TYPES), "ringlet_any"]
 
 POOR_KERNELS = """
 // Its wide copy must not pass for a wide sum.
@@ -40,7 +42,7 @@ def ptx_by_chip() -> dict[str, str]:
     return {re.findall(r"^\.target (\w+)", text, re.MULTILINE)[0]: text for text in texts}
 
 
-@pytest.mark.parametrize("kernel", SUM_KERNELS)
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_no_register_spills_on_any_chip(kernel: str, ptx_by_chip: dict[str, str]) -> None:
     spills = spilled_bytes((KEPT / "log").read_text())
     by_chip = {chip: size for (name, chip), size in spills.items() if name == kernel}

@@ -92,7 +92,9 @@ TEST_CASE("the host reads a whole report of a stall or a fault") {
           const CUdeviceptr found = zeros(8);
           const CUdeviceptr memory = zeros(sizeof(core::DeviceStatus) + sizeof(core::DeviceState));
           run("probe_report", {memory, found, value}, 2);
-          REQUIRE_MESSAGE((read_words(found, 2) == std::vector{value, value}), "wrong value");
+          const bool whole = read_words(found, 2) == std::vector{value, value};
+          if (!whole) std::cerr << "wrong value in report " << value << '\n';
+          REQUIRE(whole);
         }
       },
       switches);

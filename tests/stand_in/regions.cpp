@@ -123,7 +123,12 @@ Region& add_region(Region::Kind kind, Gpu& gpu, std::shared_ptr<Storage> storage
   return add_region(std::move(region));
 }
 
+std::vector<std::span<std::byte>>& freed_memory() {
+  return immortal<std::vector<std::span<std::byte>>>();
+}
+
 void remove_region(const Region& region) {
+  if (settings().weak_memory) freed_memory().emplace_back(region.shadow, region.size);
   if (region.kind == Region::Kind::ordinary) {
     __atomic_store_n(&region.storage->shared_label().id, 0, __ATOMIC_RELAXED);
   }

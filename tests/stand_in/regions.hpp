@@ -2,6 +2,8 @@
 // shadow elsewhere. All here needs the driver's mutex.
 #pragma once
 
+#include <span>
+
 #include "stand_in/driver.hpp"
 
 namespace ringlet::stand_in {
@@ -124,6 +126,8 @@ Region& add_region(Region region);
 // At fresh addresses, for that GPU alone.
 Region& add_region(Region::Kind kind, Gpu& gpu, std::shared_ptr<Storage> storage);
 void remove_region(const Region& region);
+// Where the host found the removed regions. Only the weak-memory mode fills and empties it.
+std::vector<std::span<std::byte>>& freed_memory();
 
 // Null if there is none.
 Region* region_at(CUdeviceptr address);

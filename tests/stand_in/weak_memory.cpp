@@ -33,21 +33,24 @@ struct AtomicWord {
 
 struct History {
   std::uint64_t now = 0;
-  std::uint64_t regions = 0;
   std::unordered_map<std::uintptr_t, std::array<Byte, line_bytes>> lines;
   std::unordered_map<const void*, AtomicWord> words;
   Clock ended[max_gpus];  // the blocks that have
   Clock fenced;           // sequentially consistent fences have one order
 };
 
+History& history() { return immortal<History>(); }
+
 // Freed memory may come back under the same address, and only the host orders its two uses.
-History& history() {
-  auto& all = immortal<History>();
-  if (std::exchange(all.regions, regions_version) != all.regions) {
-    all.lines.clear();
-    all.words.clear();
+void forget_freed_memory() {
+  for (const std::span<std::byte> freed : std::exchange(freed_memory(), {})) {
+    const auto holds = [&](std::uintptr_t at) {
+      return at - address_of(freed.data()) < freed.size();
+    };
+    std::erase_if(history().lines,
+                  [&](const auto& line) { return holds(line.first * line_bytes); });
+    std::erase_if(history().words, [&](const auto& word) { return holds(address_of(word.first)); });
   }
-  return all;
 }
 
 template <typename Visit>
@@ -84,6 +87,7 @@ Clock up_to_now(const Clock& clock, std::uint32_t agent) {
 }  // namespace
 
 void BlockOrder::start(int gpu, std::uint32_t block, std::uint32_t threads) {
+  forget_freed_memory();
   gpu_ = gpu;
   agent_ = static_cast<std::uint32_t>(gpu) << 24 | block % 4096 << 12 | whole_block;
   threads_.assign(threads, {history().ended[gpu], history().ended[gpu]});

@@ -24,6 +24,7 @@ using Clock = std::shared_ptr<const std::map<std::uint32_t, std::uint64_t>>;
 // What each thread of one block is ordered after.
 class BlockOrder {
  public:
+  // With the driver's mutex held.
   void start(int gpu, std::uint32_t block, std::uint32_t threads);
   void pass_barrier();
   void end();
