@@ -1,4 +1,5 @@
 /* Every way to make and end a communicator, with a thread for each rank. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "harness.h"
@@ -54,6 +55,14 @@ static void without_blocking(Rank* rank) {
   OK(settle(child));
   finish(child);
   finish(rank->comm);
+}
+
+/* The ranks' settings differ, so the error spells the one that maxCTAs has set. */
+static void with_few_blocks(Rank* rank) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.maxCTAs = rank->index == 0 ? 16 : 32;
+  EXPECT(ncclCommInitRankConfig(&rank->comm, 2, ids[0], rank->index, &config) == ncclInvalidUsage);
+  EXPECT(strstr(ncclGetLastError(NULL), "RINGLET_GPU_BLOCKS=16") != NULL);
 }
 
 /* As a program compiled for NCCL 2.14 would pass it, followed by bytes that are not its own. */
@@ -183,6 +192,7 @@ void test_communicators(void) {
   start(3, split, 2);
   start(2, without_blocking, 1);
   start(2, with_old_config, 1);
+  if (getenv("RINGLET_GPU_BLOCKS") == NULL) start(2, with_few_blocks, 1);
   start(2, disagree, 1);
   start(3, abort_a_call, 1);
 #if NCCL_VERSION_CODE >= 22807
