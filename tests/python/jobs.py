@@ -29,6 +29,7 @@ class Job:
     replace: str = ""  # RINGLET_REPLACE
     ranks: int = 2  # 0: one process, with no launcher
     run: Callable = as_main
+    output: Path | None = None  # takes what the ranks print
 
 
 @on_ranks(1, join=False, seconds=400)  # frameworks are slow to import
@@ -66,5 +67,8 @@ def _rank_main(job, rank, port):
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
         for prefix in ("", "LOCAL_"):
             os.environ.update({f"{prefix}RANK": str(rank), f"{prefix}WORLD_SIZE": str(job.ranks)})
+    if job.output:
+        os.dup2(os.open(job.output, os.O_CREAT | os.O_WRONLY | os.O_APPEND), 1)
+    multiprocessing.set_start_method("fork", force=True)  # for a script that starts its own ranks
     sys.argv = [str(each) for each in (job.script, *job.arguments)]
     job.run(job.script)

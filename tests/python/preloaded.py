@@ -1,9 +1,7 @@
-"""What the server that forks the ranks imports, so that no rank has to."""
+"""What the server that forks the ranks loads besides PyTorch, so that no rank has to."""
 
 import gc
 
-import pytest  # noqa: F401
-import torch._dynamo
 import torch.distributed.checkpoint
 import torch.distributed.fsdp
 import torch.distributed.optim

@@ -26,7 +26,7 @@ ROOT = Path(__file__).parents[2]
 BUILD = ROOT / os.environ.get("TEST_BUILD_DIR", "build/release")
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["pytest", "torch", "preloaded"])
+_context.set_forkserver_preload(["pytest", "torch", "torch._dynamo", "preloaded"])
 _folder = None
 
 

@@ -1,7 +1,6 @@
 """Making and ending groups and processes."""
 
 import os
-import sys
 import textwrap
 
 import pytest
@@ -109,27 +108,30 @@ def test_aborting_all_groups_allows_a_new_start():
     check_sum(range(2))
 
 
-@pytest.mark.parametrize("ending", ["", "dist.irecv(torch.zeros(1), tag=9).get_future().then(id)"])
-def test_exit_without_destroy_is_quiet(tmp_path, ending):
+def test_exit_without_destroy_is_quiet(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
-        textwrap.dedent(f"""
-            import os, sys, torch, torch.distributed as dist
-            store, rank = dist.FileStore(sys.argv[1], -1), int(os.environ["RANK"])
-            dist.init_process_group("ringlet", store=store, rank=rank, world_size=2)
-            child = os.fork()
-            if child == 0:
+        textwrap.dedent("""
+            import gc, os, sys, torch, torch.distributed as dist
+            gc.freeze()  # or collecting PyTorch's objects takes most of each exit
+
+            def run(rank):
+                store = dist.FileStore(f"{sys.argv[1]}/{pending}", -1)
+                dist.init_process_group("ringlet", store=store, rank=rank, world_size=2)
+                assert os.waitpid(os.fork() or sys.exit(), 0)[1] == 0
+                future = dist.all_reduce(torch.tensor([rank + 1]), async_op=True).get_future()
+                os.write(1, b"%d" % future.then(lambda done: done.value()[0].item()).wait())
+                if pending:
+                    dist.irecv(torch.zeros(1), tag=9).get_future().then(id)
                 sys.exit()
-            assert os.waitpid(child, 0)[1] == 0
-            tensor = torch.tensor([dist.get_rank() + 1])
-            future = dist.all_reduce(tensor, async_op=True).get_future()
-            os.write(1, b"%d" % future.then(lambda done: done.value()[0].item()).wait())
-            {ending}
+
+            for pending in (False, True):
+                for pid in [os.fork() or run(rank) for rank in range(2)]:
+                    assert os.waitpid(pid, 0)[1] == 0
         """)
     )
-    command = [sys.executable, "-W", "ignore::DeprecationWarning", script, tmp_path / "store"]
-    result = python("-m", "ringlet", "run", "-n", "2", *command)
-    assert (result.stdout, result.stderr) == ("33", "")
+    result = python("-W", "ignore::DeprecationWarning", script, tmp_path)
+    assert (result.stdout, result.stderr) == ("33" * 2, "")
 
 
 def test_exit_in_any_order_is_quiet(tmp_path):

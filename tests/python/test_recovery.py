@@ -11,7 +11,8 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.distributed_c10d import SHRINK_ABORT, _abort_process_group
 
-from ranks import ROOT, announce, await_event, join_group, new_store, on_ranks, python, rank, size
+from jobs import Job, run_jobs
+from ranks import ROOT, announce, await_event, join_group, new_store, on_ranks, rank, size
 from values import data, expect_same
 
 
@@ -194,10 +195,12 @@ def test_ddp_carries_on_in_a_new_wrapper():
 
 
 @pytest.mark.parametrize("victim", [0, 1])
-def test_the_example_survives(victim):
-    result = python(ROOT / "examples/survive_a_rank.py", "--victim", victim)
-    assert f"lost ranks [{victim}]" in result.stdout
-    assert result.stdout.endswith("2 ranks ended with equal parameters\n")
-    steps = re.findall(r"loss (\S+) on (\d) ranks", result.stdout)
+def test_the_example_survives(victim, tmp_path):
+    example, output = ROOT / "examples/survive_a_rank.py", tmp_path / "output"
+    run_jobs(jobs=[Job(example, ("--victim", victim), ranks=0, output=output)])
+    printed = output.read_text()
+    assert f"lost ranks [{victim}]" in printed
+    assert printed.endswith("2 ranks ended with equal parameters\n")
+    steps = re.findall(r"loss (\S+) on (\d) ranks", printed)
     assert [ranks for _, ranks in steps] == list("332222")
     assert float(steps[-1][0]) < float(steps[2][0]) / 10

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed as dist
 
 from jobs import Job, run_jobs
-from ranks import ROOT, python
+from ranks import ROOT, join_as, on_ranks, python
 from ringlet._names import replaced_names
 from values import expect_same
 
@@ -43,12 +44,11 @@ def test_every_way_to_ask_gets_ringlet_under_the_name_that_was_asked_for():
     }
 
 
+@on_ranks(1, join=False)
 def test_only_what_is_named_is_replaced():
-    code = """if True:
-        import torch, torch.distributed as dist
-        dist.init_process_group("cpu:gloo,cuda:nccl", store=dist.HashStore(), rank=0, world_size=1)
-        print(*(dist.group.WORLD._get_backend(torch.device(d)).name() for d in ("cpu", "cuda")))"""
-    assert python("-c", code, RINGLET_REPLACE="nccl").stdout.splitlines()[-1] == "gloo ringlet"
+    join_as("cpu:gloo,cuda:nccl", RINGLET_REPLACE="nccl")
+    backends = [dist.group.WORLD._get_backend(torch.device(each)) for each in ("cpu", "cuda")]
+    assert [backend.name() for backend in backends] == ["gloo", "ringlet"]
 
 
 def test_the_setting_is_read_as_people_type_it(monkeypatch):
