@@ -4,13 +4,14 @@ import base64
 import contextlib
 import hmac
 import subprocess
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pytest
-from jobs import SECONDS, all_reduce, assert_right, perf, ranks, succeed
-from shaped_hosts import Cluster, Host
+from jobs import BUILD, SECONDS, all_reduce, assert_right, perf, ranks, succeed
+from shaped_hosts import Cluster, Host, Process
 
 ENDLESS = ["perf", "all_reduce", "-b", "1M", "-e", "1M", "-w", "0", "-n", "10000000"]
 
@@ -60,6 +61,34 @@ def test_a_lost_host_lists_all_its_ranks(cluster: Cluster, tmp_path: Path) -> No
         assert [child.wait(SECONDS) for child in children] == [1] * 5
     for rank in (0, 2):
         assert "ranks 1, 3-4 are on that host" in (tmp_path / str(rank)).read_text()
+
+
+# Rank 0 takes away its route to the other host, and only then needs its first link.
+FIRST_LINK = """
+import ctypes, os, subprocess, sys
+library, comm = ctypes.CDLL(sys.argv[1]), ctypes.c_void_p()
+library.ringlet_last_error.restype = ctypes.c_char_p
+assert library.ringlet_comm_init_env(None, ctypes.byref(comm)) == 0
+if os.environ["RANK"] != "0":
+    os.system("while [ ! -e done ]; do sleep 0.05; done")
+    sys.exit()
+try:
+    subprocess.run(["ip", "route", "add", "unreachable", "10.0.0.2"], check=True)
+    assert library.ringlet_barrier(comm, None, None) != 0
+    ranks = ctypes.POINTER(ctypes.c_int)()
+    count = library.ringlet_last_error_ranks(ctypes.byref(ranks))
+    print(ranks[:count], library.ringlet_last_error().decode())
+finally:
+    open("done", "w").close()
+"""
+
+
+def test_a_host_that_cannot_be_dialed_lists_all_its_ranks(cluster: Cluster, tmp_path: Path) -> None:
+    near, far = cluster.add_hosts(2)
+    library = str(BUILD / "src/api/libringlet.so.0")
+    words = ["env", "-C", str(tmp_path), sys.executable, "-c", FIRST_LINK, library]
+    processes = [Process(one.host, words, one.variables) for one in ranks([near, far, far], [])]
+    assert succeed(cluster, processes)[0].stdout.startswith("[1, 2] ")
 
 
 def test_a_small_dev_shm(cluster: Cluster) -> None:

@@ -267,8 +267,13 @@ class ShmLink final : public Link {
   bool peer_has_left() const { return theirs_.closed.load() != 0 || peer_->has_ended(); }
 
   void wake(unsigned events) {
-    if ((theirs_.sleeping.load() & events) != 0 && theirs_.sleeping.exchange(0) != 0)
+    if ((theirs_.sleeping.load() & events) == 0 || theirs_.sleeping.exchange(0) == 0) return;
+    try {
       peer_->wake(theirs_.sleeper.load(std::memory_order_relaxed));
+    } catch (...) {
+      theirs_.sleeping.fetch_or(events);  // so that the destructor tries again
+      throw;
+    }
   }
 
   std::shared_ptr<PeerProcess> peer_;
