@@ -260,7 +260,8 @@ bool GpuRank::idle() {
 
 void GpuRank::remove_registration(const std::byte* memory) {
   if (const std::lock_guard lock(mutex_); registry_->number_of(memory) == 0)
-    refuse("memory is {}, which was offered; call ringlet_comm_withdraw", fmt::ptr(memory));
+    refuse("memory is {}, which was offered; call ringlet_comm_withdraw",
+           static_cast<const void*>(memory));
   guarded({}, [&] {
     finish_kernels();
     // Its label shows whether all ranks mean the same registration.
