@@ -18,7 +18,7 @@ from ringlet.torch import DistributedDataParallel
 COUNT = int(os.environ.get("TEST_DDP_PROGRAMS", "40"))
 FIRST = int(os.environ.get("TEST_DDP_SEED", "0"))
 # A set of processes runs at most this many, to stay within a test's time limit.
-BATCH = 125
+BATCH = 50
 
 
 def run(program):

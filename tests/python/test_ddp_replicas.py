@@ -130,6 +130,14 @@ def test_replicas_that_the_program_moves_apart_are_reported():
     with pytest.raises(RuntimeError, match=r"changed 0\.weight"):
         model(own_input()).sum().backward()
 
+    network, model = chain()
+    optimizer = torch.optim.SGD(network.parameters(), lr=rank())
+    hook = network[0].weight.register_post_accumulate_grad_hook(lambda _: optimizer.step())
+    with hook, model.no_sync():
+        model(own_input()).sum().backward()
+    with pytest.raises(RuntimeError, match=r"changed 0\.weight"):
+        model(own_input()).sum().backward()
+
     warnings.simplefilter("error")
     _drift.PERIOD = 4
     network, model = chain()
@@ -222,6 +230,12 @@ def test_every_backward_pass_of_a_forward_pass_is_averaged():
         for result in [model(own_input(), 2 * rank(), pack) for _ in range(2)]:
             unpack(result).sum().backward()
         assert gradients(model) == [8]
+
+    model.zero_grad()
+    loss = model(own_input(), rank()).sum()  # rank 0 returns its input
+    loss.backward(retain_graph=True)
+    loss.backward()
+    assert gradients(model) == [4]
 
     # Only the second output is returned, and the ranks have different numbers of checkpoints.
     model.zero_grad()

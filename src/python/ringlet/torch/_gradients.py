@@ -89,10 +89,7 @@ class Gradients:
             or parameter._version != version
             or (self.checksums and checksum(parameter) != self.checksums[index])
         ):
-            return RuntimeError(
-                f"a hook changed {name}, or removed its gradient, before that was averaged; step "
-                "the optimizer after the backward pass"
-            )
+            return stepped_early(name)
         if gradient is None:
             return None
         if gradient.requires_grad:
@@ -211,6 +208,13 @@ class Gradients:
     def clear(self) -> None:
         for parameter in self.parameters:
             parameter.grad = None
+
+
+def stepped_early(name: str) -> Exception:
+    return RuntimeError(
+        f"a hook changed {name}, or removed its gradient, before that was averaged; step the "
+        "optimizer after the backward pass"
+    )
 
 
 def _memory_form(tensor: torch.Tensor) -> tuple[object, ...]:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import threading
 import warnings
 import weakref
@@ -13,6 +14,7 @@ from torch.distributed.algorithms.join import Join
 from torch.nn import Parameter
 
 from ringlet._extension import load
+from ringlet.torch._gradients import stepped_early
 from ringlet.torch._model import Inventory
 from ringlet.torch._outputs import last_nodes, leaves_of
 from ringlet.torch._rounds import Rounds
@@ -23,6 +25,7 @@ _task_id = torch._C._current_graph_task_id
 _is_plain_backward = torch.autograd._is_checkpoint_valid
 
 
+_FORWARDS_KEPT = 64
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -83,10 +86,13 @@ class Passes:
         self._thread = threading.get_ident()
         self._expects_pass = self._sees_outputs = self._synchronises = False
         self._owes_pass = False  # no round has followed the last forward pass outside no_sync
-        self._forwards: collections.deque[range] = collections.deque(maxlen=64)  # nodes' numbers
+        # The numbers of each one's nodes.
+        self._forwards: collections.deque[range] = collections.deque(maxlen=_FORWARDS_KEPT)
+        self._leaf_nodes: dict[int, Any] = {}  # by id
         self._reached: set[int] | None = None  # the parameters' ids, if the graph was searched
         self._task_through_outputs = self._local_task = -1
         self._unaveraged: int | None = None  # a parameter that got a gradient outside any round
+        self._stepped: int | None = None  # a parameter that a hook updated outside any round
 
         # The open pass.
         self._open: Rounds | None = None
@@ -145,15 +151,24 @@ class Passes:
                 self._watch_leaf(leaf)
 
     def _watch_leaf(self, leaf: torch.Tensor) -> None:
-        """The model has returned its input, so no node of its own will run."""
+        """The model has returned its input, so only the node that accumulates into that will run.
+
+        This keeps the node until its first pass. After that, a retained graph does.
+        """
+        node = torch.autograd.graph.get_gradient_edge(leaf).node
+        number, owner = id(node), weakref.ref(self)
 
         @_untraced
-        def once(_: torch.Tensor) -> None:
-            handle.remove()
-            self._reach_output(())
+        def reach(_: object) -> None:
+            if (passes := owner()) is not None:
+                passes._leaf_nodes.pop(number, None)
+                passes._reach_output(())
 
-        torch.utils.hooks.unserializable_hook(once)
-        handle = leaf.register_post_accumulate_grad_hook(once)
+        if number not in self._leaf_nodes:
+            node.register_prehook(reach)
+            self._leaf_nodes[number] = node
+            if len(self._leaf_nodes) > _FORWARDS_KEPT:
+                del self._leaf_nodes[next(iter(self._leaf_nodes))]
 
     # Lightning, Accelerate and torch.distributed.pipelining call these three on PyTorch's reducer.
 
@@ -190,6 +205,14 @@ class Passes:
             # With create_graph=True, the gradient is refused at the end of the pass.
             if not self._defers and not torch.is_grad_enabled():
                 rounds.gradients.give(index)
+        elif len(self._parameters[index]._post_accumulate_grad_hooks) > 1:
+            _queue_callback(functools.partial(self._look_for_step, index))
+
+    @_untraced
+    def _look_for_step(self, index: int) -> None:
+        """At the end of a pass that was not averaged. All later rounds refuse, on every rank."""
+        if self._parameters[index]._version != self._versions[index]:
+            self._stepped = index
 
     def _is_averaged(self) -> bool:
         """A pass through the bare module, or through a forward pass in no_sync, is not."""
@@ -220,6 +243,8 @@ class Passes:
             self._join_notice = Join.notify_join_context(wrapper)
         self._open, self._unaveraged, self._owes_pass = rounds, None, False
         self.begun += 1
+        if self._stepped is not None:
+            rounds.gradients.refusal = stepped_early(rounds.gradients.names[self._stepped])
         self._end_with_this_task()
         # Hooks that run after accumulation may read and write any gradient, so all stay local
         # until the pass ends. A communication hook can take each bucket only once.

@@ -28,7 +28,8 @@ class Status(enum.IntEnum):
     DONE = 0
     JOINED = 1  # it has run out of inputs, and contributes zeros
     WITHDRAWN = 2  # it failed before any bucket started, and contributes zeros
-    FAILED = 3  # the averages hold part of its gradients, or wrong ones
+    FAILED = 3  # it failed later, and the averages hold part of its gradients
+    REFUSED = 4  # its pass came to its end, but with gradients that cannot be averaged rightly
 
 
 @dataclasses.dataclass
@@ -87,11 +88,14 @@ class Rounds:
         while True:
             outcome, refusal = self._exchange(Status.DONE, "", buffers)
             failed = outcome.ranks(Status.FAILED, Status.WITHDRAWN)
+            if outcome.ranks(Status.FAILED, Status.REFUSED):
+                self.gradients.take_averages(outcome.present)
+                # A rank that met an exception knows of no refusal, so all ranks report that first.
+                culprits = failed or outcome.ranks(Status.REFUSED)
+                error = blaming(culprits, outcome.statuses[culprits[0]][1])
+                raise error if failed else refusal or error
             if not failed:
                 return self._conclude(outcome, buffers)
-            if outcome.ranks(Status.FAILED):
-                self.gradients.take_averages(outcome.present)
-                raise refusal or blaming(failed, outcome.statuses[failed[0]][1])
             # The others withdrew, and may try again. These ranks now share their own sum equally.
             size = self.carrier.size
             self.gradients.take_averages(outcome.present, size / (size - len(failed)))
@@ -109,7 +113,7 @@ class Rounds:
             with contextlib.suppress(RuntimeError):  # there may be no memory for the copies
                 kept = gradients.set_aside()
         outcome, _ = self._exchange(Status.FAILED if kept is None else Status.WITHDRAWN, reason, {})
-        if outcome.ranks(Status.FAILED):
+        if outcome.ranks(Status.FAILED, Status.REFUSED):
             gradients.take_averages(outcome.present)
         elif outcome.ranks(Status.DONE):
             self.carrier.fail(reason)
@@ -120,7 +124,7 @@ class Rounds:
         """A round of a rank that has joined. It gets the averages, for an optimizer that joins."""
         self.gradients.clear()
         outcome, _ = self._exchange(Status.JOINED, "", buffers)
-        if not outcome.ranks(Status.FAILED, Status.WITHDRAWN):
+        if not outcome.ranks(Status.FAILED, Status.WITHDRAWN, Status.REFUSED):
             self._conclude(outcome, buffers)
 
     def _exchange(
@@ -131,8 +135,10 @@ class Rounds:
             gradients.give_the_rest()
             hook_error = gradients.reducer.wait() if self.has_hook else None
             refusal = gradients.refusal or hook_error
-            if refusal is not None and status != Status.FAILED:
+            if refusal is not None and status == Status.WITHDRAWN:
                 status = Status.FAILED
+            elif refusal is not None and status != Status.FAILED:
+                status = Status.REFUSED
                 reason = f"rank {self._rank} cannot average {self._name}: {refusal}"
             checksums = self.drift.checksums()
             shapes = [(key, each.dtype, each.shape) for key, each in buffers.items()]
