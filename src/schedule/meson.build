@@ -1,7 +1,6 @@
 schedule_lib = static_library(
   'ringlet_schedule',
   'algorithm.cpp',
-  'checker.cpp',
   'cost.cpp',
   'direct.cpp',
   'double_tree.cpp',
@@ -12,7 +11,6 @@ schedule_lib = static_library(
   'ring.cpp',
   'rooted.cpp',
   'schedule.cpp',
-  'symbolic_memory.cpp',
   'tree_shape.cpp',
   dependencies: [base_dep],
   kwargs: layer,

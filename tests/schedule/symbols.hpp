@@ -58,9 +58,10 @@ class Symbols {
   std::string spell(Symbol symbol) const {
     if (symbol < originals_) return std::to_string(symbol / cells_);
     const Reduced& reduced = *known_[symbol - originals_];
-    std::string text;
-    for (const Symbol term : reduced.terms) text += (text.empty() ? "" : " ") + spell(term);
-    return reduced.rounded ? "[" + text + "]" : "(" + text + ")";
+    std::string text(1, reduced.rounded ? '[' : '(');
+    for (const Symbol term : reduced.terms) text.append(spell(term)).push_back(' ');
+    text.back() = reduced.rounded ? ']' : ')';
+    return text;
   }
 
  private:
