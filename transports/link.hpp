@@ -45,6 +45,8 @@ struct Outgoing {
   // The peer may write its answer straight here. Every page that this touches must be the call's
   // to lose: see abandon. One frame at a time may await its answer.
   std::byte* answer_to = nullptr;
+  // With `lend`: the peer is likely to have a landing, and had better copy from `home` itself.
+  bool single_copy = false;
 };
 
 // Stands for a frame that still needs its sender. 0 means that it does not.

@@ -2,40 +2,18 @@
 
 #include <cmath>
 
-#include "api/boundary.hpp"
-#include "control/meeting.hpp"
 #include "runtime/gpu/gpu_rank.hpp"
 #include "runtime/gpu/gpus.hpp"
 
 namespace ringlet::core {
 namespace {
 
-constexpr std::size_t most_bytes = PTRDIFF_MAX;
-constexpr const char* side_names[] = {"input", "output"};
-
 static_assert(static_cast<int>(Type::float64) == RINGLET_FLOAT64 &&
               static_cast<int>(Type::boolean) == RINGLET_BOOL);
 static_assert(static_cast<int>(Op::bit_xor) == RINGLET_BIT_XOR &&
               static_cast<int>(Op::average) == RINGLET_AVERAGE);
 
-std::uintptr_t address_of(const void* data) { return reinterpret_cast<std::uintptr_t>(data); }
-
 }  // namespace
-
-Arguments::Arguments(Call& call, const Communicator& communicator, Collective collective,
-                     ringlet_type_t type, const ringlet_options_t* given)
-    : call_(call),
-      communicator_(communicator),
-      rank_(communicator.rank),
-      size_(communicator.size),
-      has_options_(given != nullptr),
-      element_(element_size(type)) {
-  if (element_ == 0) refuse("type is {}, which is no ringlet_type_t", static_cast<int>(type));
-  call.signature.collective = collective;
-  call.signature.type = static_cast<Type>(type);
-  call.timeout = communicator.configuration.settings.timeout;
-  if (given != nullptr) read_options(given);
-}
 
 void Arguments::read_options(const ringlet_options_t* given) {
   Call& call = call_;
@@ -63,31 +41,14 @@ void Arguments::read_options(const ringlet_options_t* given) {
   call.signature.label = label_hash(call.label);
 }
 
-void Arguments::reduce_by(ringlet_op_t given) {
-  const int number = static_cast<int>(given);
-  if (number < 0 || number >= op_count) refuse("op is {}, which is no ringlet_op_t", number);
-  const Op op = call_.signature.op = static_cast<Op>(number);
+void Arguments::check_scale() const {
   const Type type = call_.signature.type;
-  if (!has_op(type, op))
-    refuse("op is {}, which the type {} does not have", name_of(op), name_of(type));
-  if (op != Op::premul_sum) return;
   if (!has_options_) refuse("op is premul_sum, which needs options->scale, but options is null");
   const double scale = call_.scale;
   if (!is_float(type) && !(std::abs(scale) <= 0x1p53 && scale == std::trunc(scale))) {
     refuse("options->scale is {}, but for {} must be a whole number of at most 2^53", scale,
            name_of(type));
   }
-}
-
-bool Arguments::root_at(int root) {
-  check_rank(root, size_, "root");
-  call_.signature.root = root;
-  return root == rank_;
-}
-
-void Arguments::shared_count(std::size_t count, int blocks) {
-  call_.planned_bytes = bytes_of(count, blocks, "count");
-  call_.signature.count = call_.input.count = call_.output.count = count;
 }
 
 void Arguments::peer(int peer, bool receiving) {
@@ -97,38 +58,6 @@ void Arguments::peer(int peer, bool receiving) {
            receiving ? ", or RINGLET_ANY_TAG" : "");
   }
   call_.peer = peer;
-}
-
-std::size_t Arguments::bytes_of(std::size_t count, std::size_t times, const char* name) const {
-  std::size_t bytes = 0;
-  if (__builtin_mul_overflow(count, times * element_, &bytes) || bytes > most_bytes) {
-    refuse("{} is {}, and a buffer of that many {}{} overflows", name, count,
-           name_of(call_.signature.type),
-           times > 1 ? fmt::format(" for each of {} ranks", times) : "");
-  }
-  return bytes;
-}
-
-void Arguments::attach(Side side, const void* data, std::size_t bytes) {
-  given_[side] = data;
-  if (bytes == 0) return;
-  if (data == nullptr) refuse("{} is null, but must hold {} bytes", side_names[side], bytes);
-  if (address_of(data) + bytes < bytes) {
-    refuse("{} is {}, and {} bytes from there overflow the address space", side_names[side], data,
-           bytes);
-  }
-  buffer(side).data = static_cast<std::byte*>(const_cast<void*>(data));
-  extents_[side] = bytes;
-}
-
-void Arguments::single(Side side, const void* data, std::size_t count) {
-  attach(side, data, bytes_of(count, 1, "count"));
-  call_.input.count = call_.output.count = count;
-}
-
-void Arguments::per_rank(Side side, const void* data) {
-  attach(side, data, call_.planned_bytes);
-  buffer(side).per_rank = true;
 }
 
 std::size_t Arguments::uneven(Side side, const void* data, const std::size_t* counts,
@@ -194,14 +123,6 @@ std::optional<int> Arguments::find_gpu(Gpus* gpus) const {
   return known != nullptr ? known->device.identity.ordinal : gpus->owner_of(call_.stream);
 }
 
-void Arguments::locate() {
-  if (memory_ != RINGLET_MEMORY_HOST && call_.signature.collective != Collective::barrier) {
-    Gpus* gpus = memory_ == RINGLET_MEMORY_CUDA ? &require_gpus() : communicator_.gpus;
-    if (gpus != nullptr) locate_among(gpus);
-  }
-  if (call_.device_scale != nullptr) check_device_scale();
-}
-
 void Arguments::check_device_scale() const {
   const void* scale = call_.device_scale;
   const Type type = call_.signature.type;
@@ -218,7 +139,8 @@ void Arguments::check_device_scale() const {
     refuse("options->device_scale is {}, which is inside the output", scale);
 }
 
-void Arguments::locate_among(Gpus* gpus) {
+void Arguments::locate_among_gpus() {
+  Gpus* gpus = memory_ == RINGLET_MEMORY_CUDA ? &require_gpus() : communicator_.gpus;
   const std::optional<int> gpu = find_gpu(gpus);
   if (!gpu) return;
   call_.signature.memory = MemoryKind::cuda;
@@ -230,26 +152,6 @@ void Arguments::locate_among(Gpus* gpus) {
     refuse("options->flags has RINGLET_TIMED_FROM_WAIT, which a call on GPU memory cannot take");
   if (call_.status != nullptr)
     refuse("status is not null, but a call on GPU memory cannot fill it");
-}
-
-bool Arguments::is_in_place() const {
-  const Buffer& from = call_.input;
-  const Buffer& to = call_.output;
-  if (from.per_rank == to.per_rank) return from.data == to.data && from.uneven == to.uneven;
-  return from.data + from.block(rank_).offset * element_ ==
-         to.data + to.block(rank_).offset * element_;
-}
-
-void Arguments::check_overlap() {
-  const std::uintptr_t from = address_of(call_.input.data);
-  const std::uintptr_t to = address_of(call_.output.data);
-  const bool meet = from < to + extents_[output] && to < from + extents_[input];
-  call_.in_place = meet && is_in_place();
-  if (!call_.input.uneven.empty() || !call_.output.uneven.empty()) return check_uneven_overlap();
-  if (meet && !call_.in_place) {
-    refuse("input ({:#x}, {} bytes) and output ({:#x}, {} bytes) overlap, and not as in place",
-           from, extents_[input], to, extents_[output]);
-  }
 }
 
 // Input blocks may overlap each other. Nothing may overlap an output block.

@@ -98,7 +98,7 @@ ringlet_result_t ringlet_gather(ringlet_comm_t comm, const void* input, void* ou
                                 ringlet_request_t* request) {
   const Entry enter{__func__, Collective::gather, comm, type, options, request};
   return enter([&](Arguments& arguments) {
-    arguments.shared_count(count, ringlet_comm_size(comm));
+    arguments.shared_count(count, comm->communicator->size);
     arguments.single(in, input, count);
     if (arguments.root_at(root)) arguments.per_rank(out, output);
   });
@@ -109,7 +109,7 @@ ringlet_result_t ringlet_scatter(ringlet_comm_t comm, const void* input, void* o
                                  ringlet_request_t* request) {
   const Entry enter{__func__, Collective::scatter, comm, type, options, request};
   return enter([&](Arguments& arguments) {
-    arguments.shared_count(count, ringlet_comm_size(comm));
+    arguments.shared_count(count, comm->communicator->size);
     if (arguments.root_at(root)) arguments.per_rank(in, input);
     arguments.single(out, output, count);
   });
@@ -120,7 +120,7 @@ ringlet_result_t ringlet_all_gather(ringlet_comm_t comm, const void* input, void
                                     const ringlet_options_t* options, ringlet_request_t* request) {
   const Entry enter{__func__, Collective::all_gather, comm, type, options, request};
   return enter([&](Arguments& arguments) {
-    arguments.shared_count(count, ringlet_comm_size(comm));
+    arguments.shared_count(count, comm->communicator->size);
     arguments.single(in, input, count);
     arguments.per_rank(out, output);
   });
@@ -133,7 +133,7 @@ ringlet_result_t ringlet_reduce_scatter(ringlet_comm_t comm, const void* input, 
   const Entry enter{__func__, Collective::reduce_scatter, comm, type, options, request};
   return enter([&](Arguments& arguments) {
     arguments.reduce_by(op);
-    arguments.shared_count(count, ringlet_comm_size(comm));
+    arguments.shared_count(count, comm->communicator->size);
     arguments.per_rank(in, input);
     arguments.single(out, output, count);
   });
@@ -144,7 +144,7 @@ ringlet_result_t ringlet_all_to_all(ringlet_comm_t comm, const void* input, void
                                     const ringlet_options_t* options, ringlet_request_t* request) {
   const Entry enter{__func__, Collective::all_to_all, comm, type, options, request};
   return enter([&](Arguments& arguments) {
-    arguments.shared_count(count, ringlet_comm_size(comm));
+    arguments.shared_count(count, comm->communicator->size);
     arguments.per_rank(in, input);
     arguments.per_rank(out, output);
   });

@@ -12,11 +12,11 @@ namespace {
 struct Group {
   std::vector<Deferred> calls;
   std::optional<Error> error;  // of the first call that could not be made
+  int depth = 0;
 };
 
-thread_local Group group;
-// Apart, so that a call outside a group need not ask whether that has been constructed.
-thread_local int depth = 0;
+// Null unless one is open. It has no destructor, which would run before a program's exit handlers.
+thread_local Group* group = nullptr;
 
 // What it throws, it throws before any call on the host has started.
 void submit_to_hosts(const std::vector<Deferred>& calls, bool caller_waits) {
@@ -91,8 +91,8 @@ Error abandon_group(const std::vector<Deferred>& calls, const Error& cause) {
 
 Group close_group() {
   if (!in_group()) fail(RINGLET_ERROR_INVALID_USAGE, "this thread has no open group");
-  depth = 0;
-  return std::exchange(group, {});
+  const std::unique_ptr<Group> closed(std::exchange(group, nullptr));
+  return std::move(*closed);
 }
 
 }  // namespace
@@ -104,7 +104,7 @@ struct ringlet_request {
 
 namespace ringlet::core {
 
-bool in_group() { return depth > 0; }
+bool in_group() { return group != nullptr; }
 
 void defer(const SharedCommunicator& communicator, Call call, ringlet_request_t* request) {
   const Deferred deferred{communicator, Operation::lasting(std::move(call)), request != nullptr,
@@ -112,7 +112,7 @@ void defer(const SharedCommunicator& communicator, Call call, ringlet_request_t*
   std::unique_ptr<ringlet_request> handle;
   if (request != nullptr) handle = std::make_unique<ringlet_request>(std::vector{deferred});
   if (in_group()) {
-    group.calls.push_back(deferred);
+    group->calls.push_back(deferred);
   } else {
     submit(handle->calls, false);
   }
@@ -120,7 +120,7 @@ void defer(const SharedCommunicator& communicator, Call call, ringlet_request_t*
 }
 
 void spoil_group(const Error& error) {
-  if (in_group() && !group.error) group.error = error;
+  if (in_group() && !group->error) group->error = error;
 }
 
 const std::vector<Deferred>& started_calls(ringlet_request_t request) {
@@ -133,17 +133,19 @@ const std::vector<Deferred>& started_calls(ringlet_request_t request) {
 }  // namespace ringlet::core
 
 ringlet_result_t ringlet_group_start(void) {
-  ++depth;
-  return RINGLET_SUCCESS;
+  return boundary(__func__, [] {
+    if (!in_group()) group = new Group;
+    ++group->depth;
+  });
 }
 
 ringlet_result_t ringlet_group_end(ringlet_request_t* request) {
   return boundary(__func__, [&] {
     if (request != nullptr) *request = nullptr;
-    if (depth > 1) {
+    if (in_group() && group->depth > 1) {
       if (request != nullptr)
         fail(RINGLET_ERROR_INVALID_USAGE, "only the outermost end takes a request");
-      --depth;
+      --group->depth;
       return;
     }
     Group ended = close_group();

@@ -40,8 +40,10 @@ Communicator::Communicator(Configuration given, Roster members, Presence presenc
   roster.require_agreement();
   const Settings& settings = configuration.settings;
   std::vector<const Transport*> transports = own_transports(roster, settings);
-  Fabric fabric =
-      fabric_of(layout, common_transports(roster, transports), settings, configuration.tuning);
+  const std::vector<const Transport*> common = common_transports(roster, transports);
+  Fabric fabric = fabric_of(layout, common, settings, configuration.tuning);
+  const bool is_pair = size == 2 && layout.hosts == 1 && fabric.crowding <= 1 && common[0]->local &&
+                       settings.piece_bytes == 0;
   network_ = fabric.between_hosts;
   piece_bytes_ = fabric.piece_bytes;
   const auto first = fabric.order.begin() + fabric.host_starts[layout.host_of[rank]];
@@ -55,7 +57,8 @@ Communicator::Communicator(Configuration given, Roster members, Presence presenc
   if (!settings.trace.empty()) trace_.emplace(settings.trace, rank, configuration.name);
   watchdog_.emplace(roster, errors, calls_, control_->inquiry());
   engine_.emplace(services(), control_->links(), control_->doorbell(),
-                  Planner(std::move(fabric), settings), choose_host_kernels(settings.simd));
+                  Planner(std::move(fabric), settings), choose_host_kernels(settings.simd),
+                  is_pair);
 }
 
 Communicator::~Communicator() = default;
@@ -95,8 +98,8 @@ void Communicator::run(Call&& call) {
   take_submissions();
   if (!call.is_point_to_point()) call.gpu_calls_before = calls_.admit_host_call(true);
   Patience patience(crowded_);
-  if (engine_->run_at_once(call, [&] { return !has(submitted) && patience.idle(); }))
-    return stop_driving();
+  const auto may_wait = [&](bool in_stream) { return !has(submitted) && patience.idle(in_stream); };
+  if (engine_->run_at_once(call, may_wait)) return stop_driving();
   run_as_driver(std::move(call), patience);
 }
 
@@ -169,8 +172,15 @@ void Communicator::offer_for_progress() {
   try {
     offer_to_progress_thread(shared_from_this());
   } catch (...) {
-    errors.fail_here(current_error());
+    fail_undriven();
   }
+}
+
+void Communicator::fail_undriven() {
+  errors.fail_here(current_error());
+  if (!try_drive()) return;
+  pass();  // completes every call with the error
+  stop_driving();
 }
 
 void Communicator::start_clock(Operation& operation) {
@@ -274,8 +284,7 @@ bool Communicator::pass() {
 }
 
 void Communicator::sleep(std::span<Communicator* const> driven, const Doorbell* doorbell,
-                         Deadline deadline) {
-  thread_local std::vector<pollfd> descriptors;
+                         PollSet& descriptors, Deadline deadline) {
   descriptors.clear();
   const auto or_fail = [&](auto action) {
     try {
@@ -284,7 +293,7 @@ void Communicator::sleep(std::span<Communicator* const> driven, const Doorbell* 
       for (Communicator* communicator : driven) communicator->errors.fail_here(current_error());
     }
   };
-  if (doorbell != nullptr) or_fail([&] { descriptors.push_back(doorbell->watch()); });
+  if (doorbell != nullptr) or_fail([&] { descriptors.add(doorbell->watch()); });
   bool stuck = true;
   for (Communicator* communicator : driven) {
     communicator->asleep_.store(true);
@@ -292,12 +301,12 @@ void Communicator::sleep(std::span<Communicator* const> driven, const Doorbell* 
     stuck &= !communicator->has(submitted) && !communicator->pass() &&
              communicator->engine_->still_stuck();
   }
-  if (stuck) or_fail([&] { sleep_on(descriptors, deadline); });
+  if (stuck) or_fail([&] { descriptors.sleep(deadline); });
   for (Communicator* communicator : driven) {
     communicator->asleep_.store(false, std::memory_order_relaxed);
     communicator->engine_->disarm(descriptors);
   }
-  if (doorbell != nullptr && !descriptors.empty() && descriptors[0].revents != 0) doorbell->clear();
+  if (doorbell != nullptr && descriptors.found(doorbell->watch().fd) != 0) doorbell->clear();
 }
 
 template <typename Condition>
@@ -310,7 +319,7 @@ bool Communicator::drive_until(Condition condition, Deadline deadline, Patience 
       patience.reset();
     } else if (!patience.idle()) {
       Communicator* const self = this;
-      sleep({&self, 1}, nullptr, deadline);
+      sleep({&self, 1}, nullptr, descriptors_, deadline);
     }
   }
 }

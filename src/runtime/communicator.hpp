@@ -87,7 +87,9 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   bool is_closing() const { return has(closing); }
   // Until one of them has work, or the doorbell rings.
   static void sleep(std::span<Communicator* const> driven, const Doorbell* doorbell,
-                    Deadline deadline);
+                    PollSet& descriptors, Deadline deadline);
+  // Fails with the exception being handled, which has left its calls with no driver.
+  void fail_undriven();
 
  private:
   void run_as_driver(Call&& call, Patience patience);
@@ -117,6 +119,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   std::optional<Watchdog> watchdog_;
   std::optional<Control> control_;
   std::optional<Engine> engine_;
+  PollSet descriptors_;  // the driver's
   bool crowded_;
   std::uint32_t forks_ = fork_count;
   Operation* own_ = nullptr;  // the driver's own blocking call

@@ -32,6 +32,10 @@ hot_path_arguments = []
 hot_path_link_arguments = []
 if meson.get_compiler('cpp').get_id() == 'gcc' and get_option('b_sanitize') == 'none'
   hot_path_arguments = ['-flto', '-fno-semantic-interposition', '--param=inline-unit-growth=200', '--param=max-inline-insns-auto=160']
+  if host_machine.cpu_family() == 'x86_64'
+    # GCC would clear each Call with `rep stos`, which is slow to start.
+    hot_path_arguments += '-mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign'
+  endif
   hot_path_link_arguments = hot_path_arguments + ['-flto-partition=one']
 endif
 hot_path_sources = files('communicator.cpp', 'host/engine.cpp', 'host/executor.cpp', 'common/plans.cpp')

@@ -25,7 +25,7 @@ class Progress {
       if (pass()) {
         patience.reset();
       } else if (driven_.empty() || !patience.idle()) {
-        Communicator::sleep(driven_, &doorbell_, never);
+        Communicator::sleep(driven_, &doorbell_, descriptors_, never);
       }
     }
   }
@@ -33,21 +33,24 @@ class Progress {
  private:
   void take_offers() {
     if (!has_offers_.load()) return;
-    const std::lock_guard lock(mutex_);
-    has_offers_ = false;
-    for (std::shared_ptr<Communicator>& communicator : offered_) {
+    {
+      const std::lock_guard lock(mutex_);
+      has_offers_ = false;
+      taken_.swap(offered_);
+    }
+    for (std::shared_ptr<Communicator>& communicator : taken_) {
       try {
         driven_.reserve(driven_.size() + 1);
         owners_.reserve(driven_.size() + 1);
       } catch (...) {
-        communicator->errors.fail_here(current_error());
+        communicator->fail_undriven();
         continue;
       }
       if (!communicator->try_drive()) continue;
       driven_.push_back(communicator.get());
       owners_.push_back(std::move(communicator));
     }
-    offered_.clear();
+    taken_.clear();
   }
 
   bool pass() {
@@ -63,9 +66,11 @@ class Progress {
   }
 
   Doorbell doorbell_;
+  PollSet descriptors_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<Communicator>> offered_;
   std::atomic<bool> has_offers_{false};
+  std::vector<std::shared_ptr<Communicator>> taken_;
   std::vector<Communicator*> driven_;
   std::vector<std::shared_ptr<Communicator>> owners_;  // of driven_
 };

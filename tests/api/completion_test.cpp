@@ -142,6 +142,55 @@ TEST_CASE("a standing receive is timed from the first wait for it") {
   });
 }
 
+TEST_CASE("a collective with no timeout gets one when it holds up another") {
+  run_threads(2, {}, [](Communicator& comm) {
+    std::vector<int> value{0};
+    Request standing;
+    expect_error(RINGLET_ERROR_TIMEOUT, {"all_reduce", "rank 0"}, [&] {
+      if (comm.rank() == 1) {
+        comm.all_reduce(value, RINGLET_SUM,
+                        {.request = &standing, .timeout = 0.1, .flags = RINGLET_TIMED_FROM_WAIT});
+        comm.barrier();
+      }
+      for (;; sleep_seconds(0.01)) comm.throw_if_failed();
+    });
+  });
+}
+
+TEST_CASE("a thread sleeps on more links than it may open files") {
+  run_processes({0, 0, 0, 0}, {}, [](Communicator& comm) {
+    std::vector<Communicator> groups(50);
+    std::vector<int> values(groups.size() * 3);
+    std::vector<Request> requests(values.size());
+    const auto exchange = [&](int pause) {
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        const int before = (comm.rank() + 1 + static_cast<int>(i % 3)) % 4;
+        groups[i / 3].recv(std::span(&values[i], 1), before, {.request = &requests[i]});
+      }
+      sleep_seconds(0.1 * pause);
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        const int after = (comm.rank() + 3 - static_cast<int>(i % 3)) % 4;
+        const std::vector<int> value{static_cast<int>(i) + pause};
+        groups[i / 3].send(value, after);
+      }
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        requests[i].wait();
+        CHECK_EQ(values[i], i + pause);
+      }
+      comm.barrier();
+    };
+    for (Communicator& group : groups) group = comm.split(0, 0);
+    exchange(0);
+    rlimit limit{};
+    REQUIRE(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+    const rlimit low{140, limit.rlim_max};
+    REQUIRE(setrlimit(RLIMIT_NOFILE, &low) == 0);
+    exchange(2);
+    REQUIRE(setrlimit(RLIMIT_NOFILE, &limit) == 0);
+    comm.barrier();
+  });
+}
+
 TEST_CASE("a standing receive outlives its peer, and is cancelled by destroy") {
   for (const bool linked : {false, true}) {
     std::atomic<bool> gone{false};

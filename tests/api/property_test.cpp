@@ -53,6 +53,16 @@ TEST_CASE("every collective is right between processes") {
   }
 }
 
+TEST_CASE("every collective is right between two ranks at the sizes that have paths of their own") {
+  const std::vector<Drill> drills = drills_for("auto", 2, 32 << 10, sanitized ? 6 : 1);
+  run_processes({0, 0}, {}, [&](Communicator& comm) {
+    for (const Drill& drill : drills) {
+      drill.run(comm);
+      drill.run(comm);  // with the steps that the first run left
+    }
+  });
+}
+
 TEST_CASE("every collective is right with the smallest and the default piece") {
   for (const std::string& transport : each_transport) {
     for (const std::string& algorithm : core::algorithm_names()) {

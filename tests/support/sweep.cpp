@@ -28,8 +28,8 @@ std::vector<Drill> drills_for(const std::string& algorithm, int ranks, std::size
       std::erase_if(deck, [](auto pair) { return pair.second != Op::sum; });
     std::shuffle(deck.begin(), deck.end(), Random(seed + index));
     const std::size_t hand = std::max<std::size_t>(6, divide_up(deck.size(), most_swept_ranks - 1));
-    for (std::size_t info = 0; info < hand; info += thinning) {
-      const std::size_t position = ranks * hand + info;
+    for (std::size_t card = 0; card < hand; card += thinning) {
+      const std::size_t position = ranks * hand + card;
       const auto [type, op] = deck[position % deck.size()];
       const Recipe recipe{collective, type, op, ranks, piece_bytes, forced && (*found)->rank_order};
       drills.emplace_back(recipe, seed + 1000 * position + index);

@@ -51,6 +51,48 @@ TEST_CASE_FIXTURE(Lender,
   CHECK_FALSE(b->release());
 }
 
+TEST_CASE("a payload is read from its sender's own memory, or else comes through a slot") {
+  constexpr std::size_t bytes = 40000;
+  const LinkPair pair(shm_transport, Family::ipv4);
+  std::vector<std::byte> landing(bytes);
+  const auto send = [&](std::uint32_t number, const std::vector<std::byte>& payload) {
+    return put(*pair.a,
+               {.header = header_of(number, bytes),
+                .home = payload.data(),
+                .lend = true,
+                .single_copy = true},
+               payload);
+  };
+  const auto receive = [&](std::uint32_t number, Ticket ticket, std::span<std::byte> place) {
+    const Frame* frame = nullptr;
+    pair.until(
+        [&] { return !pair.a->returned(ticket) && (frame = pair.b->receive(place)) != nullptr; });
+    check_frame(*frame, number, bytes);
+  };
+  const std::vector<std::byte> payload = payload_of(1, bytes);
+  const Ticket ticket = send(1, payload);
+  REQUIRE_NE(ticket, 0);
+
+  SUBCASE("a landing takes it") {
+    receive(1, ticket, landing);
+    CHECK(pair.b->release());
+    CHECK(pair.a->returned(ticket));
+  }
+  SUBCASE("without one the sender fills a slot, and from then on does so at once") {
+    CHECK(pair.b->receive({}) == nullptr);
+    receive(1, ticket, {});
+    CHECK(pair.b->release());
+    CHECK(pair.a->returned(ticket));
+    CHECK_EQ(send(2, payload_of(2, bytes)), 0);
+    check_frame(pair.await_frame(*pair.b, landing), 2, bytes);
+  }
+  SUBCASE("what was read is void if the sender has given up") {
+    receive(1, ticket, landing);
+    pair.a->abandon();
+    CHECK_FALSE(pair.b->release());
+  }
+}
+
 TEST_CASE("a range is in the heap only while all of it lies in one live allocation") {
   HeapFinder finder;
   auto* first = static_cast<std::byte*>(heap_allocate(page_size()));

@@ -1,9 +1,9 @@
 // The memory that the two ends of a shared-memory link both map: a Side for each, then their slots.
 //
 // Each frame has an inline slot, which holds its header. Its payload is in that inline slot, in an
-// eager buffer, in a slot, or in a heap. Eager buffers are used in turn, and are free again when
-// their frames are released. A slot belongs to one side, but the other may send its answer back in
-// it.
+// eager buffer, in a slot, in a heap, or still with its sender. Eager buffers are used in turn, and
+// are free again when their frames are released. A slot belongs to one side, but the other may send
+// its answer back in it.
 #pragma once
 
 #include <atomic>
@@ -28,6 +28,7 @@ enum class Place : std::uint8_t {
   inline_slot,   // InlineSlot::small
   eager_buffer,  // the sender's eager buffer number InlineSlot::slot
   slot,          // slot number InlineSlot::slot
+  in_sender,     // the sender's own memory, at the address Positions::lent; see SlotState
   lent,          // the sender's heap, at Positions::lent
   landed,        // the receiver's heap, where it asked for this answer
 };
@@ -55,10 +56,14 @@ struct alignas(apart) InlineSlot {
 };
 static_assert(offsetof(InlineSlot, small) == cache_line);
 
+// A payload that stays in its sender's own memory has a slot in reserve. If the receiver cannot
+// read that memory it marks the slot as wanted, and the sender fills it after all.
+enum class SlotUse : std::uint32_t { free, busy, reserved, wanted };
+
 struct alignas(apart) SlotState {
-  // Set by the slot's owner. Whoever reads the slot last clears it, which releases that reading to
-  // the owner's acquiring load.
-  std::atomic<std::uint32_t> busy;
+  // Set by the slot's owner. Whoever reads the slot last frees it, which releases that reading to
+  // the owner's acquiring load. The change from wanted to busy releases the payload.
+  std::atomic<SlotUse> use;
 };
 
 struct Side {

@@ -3,10 +3,13 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/epoll.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
+#include <bit>
 #include <map>
 #include <mutex>
 
@@ -37,6 +40,12 @@ ino_t inode_of(const Descriptor& file) {
   return status.st_ino;
 }
 
+pid_t process_at(const Descriptor& socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? peer.pid : 0;
+}
+
 enum class Event : std::uint32_t { wake_up, exit };
 
 bool add_to(const Descriptor& events, const Descriptor& source, std::uint32_t flags, Event kind) {
@@ -56,12 +65,17 @@ Task<std::shared_ptr<PeerProcess>> PeerProcess::meet(Connection& connection, Dea
   std::erase_if(processes.peers, [](const auto& entry) { return entry.second.expired(); });
   std::weak_ptr<PeerProcess>& known = processes.peers[{inode_of(exit_pipe), inode_of(heap)}];
   std::shared_ptr<PeerProcess> peer = known.lock();
-  if (!peer) known = peer = std::make_shared<PeerProcess>(std::move(exit_pipe), std::move(heap));
+  if (!peer)
+    known = peer = std::make_shared<PeerProcess>(std::move(exit_pipe), std::move(heap),
+                                                 process_at(connection.socket()));
   co_return peer;
 }
 
-PeerProcess::PeerProcess(Descriptor exit_pipe, Descriptor heap)
-    : exit_pipe_(std::move(exit_pipe)), heap_(std::move(heap)), socket_(datagram_socket()) {}
+PeerProcess::PeerProcess(Descriptor exit_pipe, Descriptor heap, pid_t id)
+    : exit_pipe_(std::move(exit_pipe)),
+      heap_(std::move(heap)),
+      socket_(datagram_socket()),
+      id_(id) {}
 
 void PeerProcess::check_all() {
   auto& processes = per_process<Processes>();
@@ -80,6 +94,17 @@ void PeerProcess::announce_exit() {
   } catch (const Error&) {
     return;  // it had no pipe yet, and so no peer
   }
+}
+
+bool PeerProcess::read(std::uint64_t address, std::span<std::byte> place) const {
+  // A seccomp filter may answer this system call by killing the process.
+  if (prctl(PR_GET_SECCOMP) != 0) return false;
+  const iovec to{place.data(), place.size()};
+  const iovec from{std::bit_cast<void*>(address), place.size()};
+  if (process_vm_readv(id_, &to, 1, &from, 1, 0) != std::ssize(place)) return false;
+  // Once the peer has ended, another process may have its number.
+  pollfd pipe{exit_pipe_.get(), 0, 0};
+  return poll(&pipe, 1, 0) == 0;
 }
 
 void PeerProcess::wake(std::uint64_t address) const {

@@ -13,7 +13,7 @@ class PeerProcess {
  public:
   // Both ends of the connection call this. It gives the same object as long as any link holds it.
   static Task<std::shared_ptr<PeerProcess>> meet(Connection& connection, Deadline deadline);
-  PeerProcess(Descriptor exit_pipe, Descriptor heap);
+  PeerProcess(Descriptor exit_pipe, Descriptor heap, pid_t id);
 
   const Descriptor& heap() const { return heap_; }
   // It hangs up when the process ends.
@@ -24,6 +24,9 @@ class PeerProcess {
   // Makes this process look ended to all its peers.
   static void announce_exit();
 
+  // Copies from that process's memory. False if the system does not allow it, or that has ended.
+  bool read(std::uint64_t address, std::span<std::byte> place) const;
+
   // Wakes the thread whose Sleeper has that address, if it still exists.
   void wake(std::uint64_t address) const;
 
@@ -31,6 +34,7 @@ class PeerProcess {
   Descriptor exit_pipe_;
   Descriptor heap_;
   Descriptor socket_;
+  pid_t id_;  // 0 if this process cannot see it
   std::atomic<bool> ended_{false};
 };
 

@@ -57,14 +57,7 @@ class ShmLink final : public Link {
   std::byte* begin_send(const Outgoing& frame) override {
     const std::size_t bytes = frame.header.bytes;
     header_ = frame.header;
-    if (bytes <= inline_slot_bytes) return place_inline(bytes);
-    positions_.answer_to = grant(frame.answer_to, bytes);
-    if (frame.answer && held_answer_to_ != nowhere) return place_in_peer_heap(bytes);
-    if (frame.answer && held_slot_) return place_in_slot(*std::exchange(held_slot_, std::nullopt));
-    if (frame.lend && try_to_lend(frame.home, bytes)) return nullptr;
-    // An answer can come back in a slot, but not in an eager buffer.
-    const bool wants_slot = bytes > eager_buffer_bytes || (frame.awaits_answer && free_slot());
-    return wants_slot ? place_in_slot(claim_slot()) : place_in_eager_buffer();
+    return bytes <= inline_slot_bytes ? place_inline(bytes) : place_long(frame, bytes);
   }
 
   // The peer polls the inline slot's first line, so all stores to it come together.
@@ -81,15 +74,17 @@ class ShmLink final : public Link {
     wake(wants_frame);
     if (sent_ == 3) prepare(mine_.inline_slots, sizeof mine_.inline_slots);
     if (++sent_in_a_row_ > 1) claim_inline_slot_ahead();
-    return place_ == Place::lent ? sent_ : 0;
+    return place_ == Place::lent || place_ == Place::in_sender ? sent_ : 0;
   }
 
   bool returned(Ticket ticket) override {
-    if (ticket > returned_) note_released(theirs_.released.load());
+    if (ticket <= returned_) return true;
+    note_released(theirs_.released.load());
+    if (left_.ticket > returned_) fill_slot_if_wanted();
     return ticket <= returned_;
   }
 
-  const Frame* receive(std::span<std::byte> /*landing*/) override {
+  const Frame* receive(std::span<std::byte> landing) override {
     if (holding_) return &frame_;
     const InlineSlot& inline_slot = theirs_.inline_slots[released_ % inline_slot_count];
     if (inline_slot.number.load() != static_cast<std::uint16_t>(released_ + 1)) {
@@ -100,13 +95,13 @@ class ShmLink final : public Link {
     sent_in_a_row_ = 0;
     if (++found_in_a_row_ > 2) fetch_inline_slot_ahead();
     note_released(inline_slot.released);
-    frame_.payload = find_payload(inline_slot, frame_.header.bytes);
-    holding_ = true;
-    return &frame_;
+    frame_.payload = find_payload(inline_slot, frame_.header.bytes, landing);
+    holding_ = frame_.payload != nullptr;
+    return holding_ ? &frame_ : nullptr;
   }
 
   bool release() override {
-    if (held_slot_) busy(*std::exchange(held_slot_, std::nullopt)).store(0);
+    if (held_slot_) use_of(*std::exchange(held_slot_, std::nullopt)).store(SlotUse::free);
     holding_ = false;
     __builtin_prefetch(&mine_.inline_slots[sent_ % inline_slot_count]);
     // An exchange, so that the reading of lent memory cannot pass the look at `abandoned`.
@@ -138,6 +133,7 @@ class ShmLink final : public Link {
 
   void abandon() override {
     mine_.abandoned.exchange(1);
+    left_ = {};
     const std::span<std::byte> granted = std::exchange(granted_, {});
     if (!granted.empty()) heap_revoke(granted.data(), granted.size());
   }
@@ -147,6 +143,17 @@ class ShmLink final : public Link {
   std::byte* place_inline(std::size_t bytes) {
     place_ = bytes <= sizeof tiny_ ? Place::line : Place::inline_slot;
     return place_ == Place::line ? tiny_ : mine_.inline_slots[sent_ % inline_slot_count].small;
+  }
+
+  [[gnu::noinline]] std::byte* place_long(const Outgoing& frame, std::size_t bytes) {
+    positions_.answer_to = grant(frame.answer_to, bytes);
+    if (frame.answer && held_answer_to_ != nowhere) return place_in_peer_heap(bytes);
+    if (frame.answer && held_slot_) return place_in_slot(*std::exchange(held_slot_, std::nullopt));
+    if (frame.lend && try_to_lend(frame.home, bytes)) return nullptr;
+    if (frame.single_copy && frame.lend && try_to_leave(frame.home, bytes)) return nullptr;
+    // An answer can come back in a slot, but not in an eager buffer.
+    const bool wants_slot = bytes > eager_buffer_bytes || (frame.awaits_answer && free_slot());
+    return wants_slot ? place_in_slot(claim_slot(SlotUse::busy)) : place_in_eager_buffer();
   }
 
   std::byte* place_in_eager_buffer() {
@@ -178,10 +185,41 @@ class ShmLink final : public Link {
     return true;
   }
 
+  // Leaves the payload in this process's memory. One frame at a time may do so.
+  bool try_to_leave(const std::byte* home, std::size_t bytes) {
+    if (!peer_can_read_ || bytes <= eager_buffer_bytes || left_.ticket > returned_) return false;
+    place_ = Place::in_sender;
+    slot_ = claim_slot(SlotUse::reserved);
+    positions_.lent = reinterpret_cast<std::uintptr_t>(home);
+    left_ = {{home, bytes}, sent_ + 1, slot_};
+    return true;
+  }
+
+  void fill_slot_if_wanted() {
+    if (use_of(left_.slot).load() != SlotUse::wanted) return;
+    std::ranges::copy(left_.payload, slots_ + left_.slot * piece_bytes_);
+    use_of(left_.slot).store(SlotUse::busy);
+    peer_can_read_ = false;
+    wake(wants_frame);
+  }
+
+  // Null until the sender has filled the slot, if that is needed.
+  const std::byte* fetch_from_sender(const InlineSlot& inline_slot, std::size_t bytes,
+                                     std::span<std::byte> landing) {
+    std::atomic<SlotUse>& use = use_of(*held_slot_);
+    if (use.load() == SlotUse::reserved) {
+      if (landing.size() == bytes && peer_->read(inline_slot.positions.lent, landing))
+        return landing.data();
+      use.store(SlotUse::wanted);
+      wake(wants_room);
+    }
+    return use.load() == SlotUse::busy ? slots_ + *held_slot_ * piece_bytes_ : nullptr;
+  }
+
   // has_room has seen that one is free.
-  std::uint8_t claim_slot() {
+  std::uint8_t claim_slot(SlotUse use) {
     const std::uint8_t slot = *free_slot();
-    busy(slot).store(1, std::memory_order_relaxed);
+    use_of(slot).store(use, std::memory_order_relaxed);
     return slot;
   }
 
@@ -207,14 +245,14 @@ class ShmLink final : public Link {
     return cache_line + (is_small ? header.bytes : 0);
   }
 
-  std::atomic<std::uint32_t>& busy(std::size_t slot) {
-    return sides_[slot / slots_per_side].slots[slot % slots_per_side].busy;
+  std::atomic<SlotUse>& use_of(std::size_t slot) {
+    return sides_[slot / slots_per_side].slots[slot % slots_per_side].use;
   }
 
   // The lowest, which is the likeliest to be in the cache.
   std::optional<std::uint8_t> free_slot() {
     for (std::size_t slot = first_slot_; slot < first_slot_ + slots_per_side; ++slot) {
-      if (busy(slot).load() == 0) return slot;
+      if (use_of(slot).load() == SlotUse::free) return slot;
     }
     return std::nullopt;
   }
@@ -242,12 +280,19 @@ class ShmLink final : public Link {
     if (piece_bytes_ >= 64 << 10) prefault(ring, bytes);
   }
 
-  const std::byte* find_payload(const InlineSlot& inline_slot, std::size_t bytes) {
+  const std::byte* find_payload(const InlineSlot& inline_slot, std::size_t bytes,
+                                std::span<std::byte> landing) {
     const Place place = inline_slot.place;
-    held_lent_ = place == Place::lent;
+    held_lent_ = place == Place::lent || place == Place::in_sender;
     held_answer_to_ = place >= Place::eager_buffer ? inline_slot.positions.answer_to : nowhere;
     if (place == Place::line && bytes <= sizeof inline_slot.tiny) return inline_slot.tiny;
     if (place == Place::inline_slot && bytes <= inline_slot_bytes) return inline_slot.small;
+    return find_long_payload(inline_slot, place, bytes, landing);
+  }
+
+  [[gnu::noinline]] const std::byte* find_long_payload(const InlineSlot& inline_slot, Place place,
+                                                       std::size_t bytes,
+                                                       std::span<std::byte> landing) {
     Reader::require(bytes <= piece_bytes_);
     if (place == Place::eager_buffer) {
       const std::size_t eager_buffer = inline_slot.slot;
@@ -260,7 +305,9 @@ class ShmLink final : public Link {
       return std::exchange(granted_, {}).data();
     }
     held_slot_ = inline_slot.slot;
-    Reader::require(place == Place::slot && *held_slot_ < 2 * slots_per_side);
+    Reader::require(*held_slot_ < 2 * slots_per_side);
+    if (place == Place::in_sender) return fetch_from_sender(inline_slot, bytes, landing);
+    Reader::require(place == Place::slot);
     return slots_ + *held_slot_ * piece_bytes_;
   }
 
@@ -298,6 +345,12 @@ class ShmLink final : public Link {
   Positions positions_{};
   std::uint8_t next_eager_buffer_ = 0;
   std::array<Ticket, eager_buffer_count> eager_buffer_users_{};  // the last frame in each
+  struct {
+    std::span<const std::byte> payload;
+    Ticket ticket = 0;
+    std::uint8_t slot = 0;
+  } left_;  // the last frame whose payload stayed in this process
+  bool peer_can_read_ = true;
   alignas(16) std::byte tiny_[sizeof(InlineSlot::tiny)] = {};
 
   // Receiving, and the frame that is held.

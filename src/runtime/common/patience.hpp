@@ -16,10 +16,14 @@ class Patience {
   void reset() { turns_ = 0; }
 
   // Lets a moment pass, or says that it is time to sleep.
-  bool idle() {
+  //
+  // A receiver that keeps up with a stream of small frames polls each cache line just before the
+  // sender writes it, which halves the sender's speed. So `in_stream` makes the first moment long
+  // enough for the sender to get ahead.
+  bool idle(bool in_stream = false) {
     const int spins = crowded_ ? 0 : 256;
     if (++turns_ <= spins) {
-      relax();
+      for (int i = in_stream && turns_ == 1 ? 20 : 1; i > 0; --i) relax();
       return true;
     }
     if (turns_ == spins + 1) until_ = after(crowded_ ? 200e-6 : 1e-3);

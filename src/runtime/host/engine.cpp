@@ -16,13 +16,13 @@ constexpr int rests_per_scan = 20;
 }  // namespace
 
 Engine::Engine(const Services& services, LinkBroker& broker, const Doorbell& doorbell,
-               Planner planner, const HostKernels& kernels)
+               Planner planner, const HostKernels& kernels, bool is_pair)
     : services_(services),
       doorbell_(doorbell),
       links_(broker, services.roster.size()),
       plans_(std::move(planner), services.roster.rank),
       matcher_(links_, finished, services.roster.rank, plans_.fabric().piece_bytes),
-      executor_(links_, plans_, kernels),
+      executor_(links_, plans_, kernels, is_pair),
       closed_for_messages_(services.roster.size()) {}
 
 template <typename Action>
@@ -130,13 +130,22 @@ void Engine::end_standing_calls() {
   for (Operation* operation : matcher_.pending()) operation->is_timed = true;
 }
 
+// The running collective, if it has a timeout. It gets one as soon as it holds up another that has.
+Operation* Engine::timed_collective() {
+  if (collectives_.empty()) return nullptr;
+  Operation& front = collectives_.front();
+  for (const Operation* at = front.next; at != nullptr && !front.is_timed; at = at->next) {
+    if (at->is_timed) front.is_timed = true;
+  }
+  return front.is_timed ? &front : nullptr;
+}
+
 Deadline Engine::tend() {
   const Deadline now = Clock::now();
   Deadline next = tend_messages(now);
   int awaited = awaited_by_messages_;
   // The executor's waits come first.
-  if (!links_.waits.empty() && links_.waits[0].of_collective && !collectives_.empty() &&
-      collectives_.front().is_timed) {
+  if (!links_.waits.empty() && links_.waits[0].of_collective && timed_collective() != nullptr) {
     awaited = links_.waits[0].peer;
     next = std::min(next, services_.watchdog.tend(collectives_.front(), awaited, now));
   }
@@ -168,27 +177,23 @@ Deadline Engine::tend_messages(Deadline now) {
   return next;
 }
 
-Deadline Engine::arm(std::vector<pollfd>& descriptors) {
+Deadline Engine::arm(PollSet& descriptors) {
   Deadline next = never;
   armed_.clear();
   waits_when_armed_ = links_.waits.size();
   guarded([&] {
     // Once a link is armed, nothing may keep it from being disarmed.
-    armed_.reserve(links_.waits.size() + 1);
-    descriptors.reserve(descriptors.size() + links_.waits.size() + 1);
-    const auto add = [&](Link* link, pollfd descriptor) {
-      armed_.emplace_back(link, descriptors.size());
-      descriptors.push_back(descriptor);
-    };
-    add(nullptr, doorbell_.watch());
+    armed_.reserve(links_.waits.size());
+    descriptors.add(doorbell_.watch());
     for (const Wait& wait : links_.waits) {
       if (wait.link == nullptr) continue;
       if (const std::optional<pollfd> descriptor = wait.link->arm(wait.interests)) {
-        add(wait.link, *descriptor);
+        armed_.emplace_back(wait.link, descriptor->fd);
+        descriptors.add(*descriptor);
       } else if (!wait.of_collective) {
         closed_for_messages_[wait.peer] = true;
-      } else if (!collectives_.empty() && collectives_.front().is_timed) {
-        services_.watchdog.lose(collectives_.front(), wait.peer);
+      } else if (Operation* collective = timed_collective()) {
+        services_.watchdog.lose(*collective, wait.peer);
       }
     }
     if (!halted_) next = tend();
@@ -199,15 +204,10 @@ Deadline Engine::arm(std::vector<pollfd>& descriptors) {
   return next;
 }
 
-void Engine::disarm(std::span<const pollfd> descriptors) {
-  for (const auto& armed : armed_) {
-    const short found = descriptors[armed.second].revents;
-    if (armed.first != nullptr) {
-      guarded([&] { armed.first->disarm(found); });
-    } else if (found != 0) {
-      doorbell_.clear();
-    }
-  }
+void Engine::disarm(const PollSet& descriptors) {
+  if (descriptors.found(doorbell_.watch().fd) != 0) doorbell_.clear();
+  for (const auto& armed : armed_)
+    guarded([&] { armed.first->disarm(descriptors.found(armed.second)); });
 }
 
 void Engine::fail_all() {

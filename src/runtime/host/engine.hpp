@@ -2,6 +2,7 @@
 // Communicator sees to it that one thread at a time, the driver, uses it.
 #pragma once
 
+#include "runtime/common/poll_set.hpp"
 #include "runtime/common/services.hpp"
 #include "runtime/host/executor.hpp"
 #include "runtime/host/matcher.hpp"
@@ -11,7 +12,7 @@ namespace ringlet::core {
 class Engine {
  public:
   Engine(const Services& services, LinkBroker& broker, const Doorbell& doorbell, Planner planner,
-         const HostKernels& kernels);
+         const HostKernels& kernels, bool is_pair);
 
   void start(Operation& operation);
   // Runs a short collective to its end, if nothing else is pending, without making an Operation.
@@ -28,9 +29,9 @@ class Engine {
 
   // Sleeping, after a pass that did nothing: arm; pass again; if still_stuck, poll what arm added
   // until the time it gave; and in any case disarm.
-  Deadline arm(std::vector<pollfd>& descriptors);
+  Deadline arm(PollSet& descriptors);
   bool still_stuck() const { return links_.waits.size() == waits_when_armed_; }
-  void disarm(std::span<const pollfd> descriptors);
+  void disarm(const PollSet& descriptors);
 
   // For the driver to hand back to their callers.
   OperationQueue finished;
@@ -43,6 +44,7 @@ class Engine {
   void reject(const WrongFrame& frame, std::string_view label);
   bool begin(Call& call);
   bool advance_collectives();
+  Operation* timed_collective();
   Deadline tend();
   Deadline tend_messages(Deadline now);
   void fail_all();
@@ -64,8 +66,7 @@ class Engine {
   Deadline next_message_scan_;
   int awaited_by_messages_ = CallSequence::nobody;
 
-  // Each armed link, and where its descriptor is. The doorbell's link is null.
-  std::vector<std::pair<Link*, std::size_t>> armed_;
+  std::vector<std::pair<Link*, int>> armed_;  // with their descriptors
   std::size_t waits_when_armed_ = 0;
 };
 
@@ -83,7 +84,7 @@ bool Engine::run_at_once(Call& call, MayWait may_wait) {
         front_started_ = false;
         return true;
       }
-    } while (may_wait());
+    } while (may_wait(executor_.in_stream()));
   } catch (...) {
     fail_with_current_error(&call);
   }

@@ -17,6 +17,24 @@ constexpr std::size_t long_copy_bytes = 16 << 10;
 // An output this large would push itself out of the cache.
 constexpr std::size_t stream_from_bytes = std::size_t{16} << 20;
 
+// Between two ranks, a block that flows one way is cut finer than usual, so that the receiver
+// copies it out while the sender is still copying it in. A longer one has enough pieces anyway.
+constexpr std::size_t fine_piece_bytes = 8 << 10;
+constexpr std::size_t fine_pieces_from = 32 << 10;
+constexpr std::size_t fine_pieces_up_to = 512 << 10;
+
+// When two ranks swap blocks, both are busy, so finer pieces gain nothing. Having the kernel copy
+// each block once does on Intel's processors, and did not on AMD's.
+bool suits_single_copy([[maybe_unused]] Collective collective,
+                       [[maybe_unused]] std::size_t block_bytes) {
+#if defined(__x86_64__)
+  return (collective == Collective::all_gather || collective == Collective::all_to_all) &&
+         block_bytes >= 16 << 10 && block_bytes <= 256 << 10 && __builtin_cpu_is("intel");
+#else
+  return false;
+#endif
+}
+
 // Whether the call's frames depend on more than its signature.
 bool varies(const Call& call) {
   return is_uneven(call.signature.collective) || call.signature.op == Op::premul_sum ||
@@ -70,16 +88,17 @@ void copy_short(void* place, const void* source, std::size_t bytes) {
 
 }  // namespace
 
-Executor::Executor(Links& links, Plans& plans, const HostKernels& kernels)
+Executor::Executor(Links& links, Plans& plans, const HostKernels& kernels, bool is_pair)
     : links_(links),
       plans_(plans),
       kernels_(kernels),
       ranks_(static_cast<int>(plans.fabric().order.size())),
+      is_pair_(is_pair),
       stores_(ranks_) {}
 
 bool Executor::start(const Call& call) {
   ResolvedCall& entry = table_[hash_of(call.signature) >> (64 - table_bits)];
-  current_ = &entry;
+  previous_ = std::exchange(current_, &entry);
   const bool repeats = entry.signature == call.signature && entry.plan != nullptr && !varies(call);
   if (!repeats) resolve(entry, call);
   kept_steps_ = entry.steps;
@@ -93,7 +112,7 @@ bool Executor::start(const Call& call) {
   Plan& plan = plans_.find(call);
   resolved.signature = call.signature;
   resolved.plan = &plan;
-  resolved.cut = cut_of(call, plan.schedule, plans_.fabric().piece_bytes);
+  resolved.cut = cut_of(call, plan.schedule, piece_bytes_of(call));
   resolved.scaling = scaling_of(call, *plan.algorithm, ranks_);
   resolved.steps.clear();
   const Lane& steps = plan.schedule.lanes[0];
@@ -102,6 +121,16 @@ bool Executor::start(const Call& call) {
     return;
   resolved.steps.reserve(steps.size());
   for (const Step& step : steps) resolve(resolved.steps.emplace_back(), call, step, 0, 0);
+}
+
+std::size_t Executor::piece_bytes_of(const Call& call) const {
+  const Collective collective = call.runs_as();
+  const std::size_t bytes = call.signature.count * size_of(call.signature.type);
+  const bool is_one_way =
+      is_rooted(collective) && !is_reducing(collective) && !is_uneven(collective);
+  const bool is_fine =
+      is_pair_ && is_one_way && bytes >= fine_pieces_from && bytes <= fine_pieces_up_to;
+  return is_fine ? fine_piece_bytes : plans_.fabric().piece_bytes;
 }
 
 // False if the step's block has no such piece.
@@ -114,6 +143,8 @@ bool Executor::resolve(ResolvedStep& resolved, const Call& call, const Step& ste
   resolved.input_offset = stretch.input_offset;
   resolved.output_offset = stretch.output_offset;
   resolved.frame.header = header_of(call, cut, stretch);
+  resolved.frame.single_copy =
+      is_pair_ && suits_single_copy(call.runs_as(), call.signature.count * cut.element);
   describe_step(resolved.reduction, step, call.signature, current_->scaling);
   resolved.reduction.count = stretch.count;
   std::ranges::fill(resolved.reduction.scales, current_->scaling.factor);
@@ -182,16 +213,23 @@ bool Executor::advance_kept_steps(const Call& call) {
   return taken > 0;
 }
 
-// Does all of the step or nothing.
 [[gnu::always_inline]] inline bool Executor::try_step(ResolvedStep& resolved, const Call& call) {
+  const Ports ports{resolved.step.input_count, resolved.step.output_count};
+  if (ports.inputs == 1 && ports.outputs == 1) return try_step(resolved, call, {1, 1});
+  return try_step(resolved, call, ports);
+}
+
+// Does all of the step or nothing.
+[[gnu::always_inline]] inline bool Executor::try_step(ResolvedStep& resolved, const Call& call,
+                                                      Ports ports) {
   resolved.frame.header.signature.call = call.signature.call;
   if (!loans_.empty() && overwrites_loan(resolved, call)) return false;
   // Every port is looked at even if one is not ready: taking a frame makes room for its sender.
-  const bool has_inputs = find_inputs(resolved, call);
-  if (!find_room(resolved) || !has_inputs) return false;
-  open_outputs(resolved, call);
-  if (resolved.frame.header.bytes > 0) compute(resolved, call);
-  pass_on_frames(resolved);
+  const bool has_inputs = find_inputs(resolved, call, ports);
+  if (!find_room(resolved, ports) || !has_inputs) return false;
+  open_outputs(resolved, call, ports);
+  if (resolved.frame.header.bytes > 0) compute(resolved, call, ports);
+  pass_on_frames(resolved, ports);
   return true;
 }
 
@@ -217,12 +255,13 @@ std::byte* Executor::memory_of(Store store, const ResolvedStep& resolved, const 
   return scratch.data();
 }
 
-[[gnu::always_inline]] inline bool Executor::find_inputs(ResolvedStep& resolved, const Call& call) {
+[[gnu::always_inline]] inline bool Executor::find_inputs(ResolvedStep& resolved, const Call& call,
+                                                         Ports ports) {
   const Step& step = resolved.step;
   const FrameHeader& expected = resolved.frame.header;
   Reduction& reduction = resolved.reduction;
   bool ready = true;
-  for (int i = 0; i < step.input_count; ++i) {
+  for (int i = 0; i < ports.inputs; ++i) {
     const Port port = step.inputs[i];
     if (port.store != Store::peer) {
       reduction.inputs[i] = memory_of(port.store, resolved, call);
@@ -249,9 +288,9 @@ std::byte* Executor::memory_of(Store store, const ResolvedStep& resolved, const 
   return ready;
 }
 
-[[gnu::always_inline]] inline bool Executor::find_room(ResolvedStep& resolved) {
+[[gnu::always_inline]] inline bool Executor::find_room(ResolvedStep& resolved, Ports ports) {
   bool ready = true;
-  for (int i = 0; i < resolved.step.output_count; ++i) {
+  for (int i = 0; i < ports.outputs; ++i) {
     const Port port = resolved.step.outputs[i];
     if (port.store != Store::peer) continue;
     Link*& link = resolved.sinks[i];
@@ -264,12 +303,12 @@ std::byte* Executor::memory_of(Store store, const ResolvedStep& resolved, const 
 }
 
 // An output is null where a link takes the payload from the caller's memory.
-[[gnu::always_inline]] inline void Executor::open_outputs(ResolvedStep& resolved,
-                                                          const Call& call) {
+[[gnu::always_inline]] inline void Executor::open_outputs(ResolvedStep& resolved, const Call& call,
+                                                          Ports ports) {
   const Step& step = resolved.step;
   Outgoing& frame = resolved.frame;
   const std::size_t bytes = frame.header.bytes;
-  for (int i = 0; i < step.output_count; ++i) {
+  for (int i = 0; i < ports.outputs; ++i) {
     const Port port = step.outputs[i];
     if (port.store != Store::peer) {
       resolved.reduction.outputs[i] = memory_of(port.store, resolved, call);
@@ -287,9 +326,10 @@ std::byte* Executor::memory_of(Store store, const ResolvedStep& resolved, const 
   }
 }
 
-[[gnu::always_inline]] inline void Executor::compute(ResolvedStep& resolved, const Call& call) {
+[[gnu::always_inline]] inline void Executor::compute(ResolvedStep& resolved, const Call& call,
+                                                     Ports ports) {
   Reduction& reduction = resolved.reduction;
-  const std::span<void*> outputs(reduction.outputs, resolved.step.output_count);
+  const std::span<void*> outputs(reduction.outputs, ports.outputs);
   const std::size_t bytes = resolved.frame.header.bytes;
   if (!is_copy(reduction)) {
     reduction.output_count = std::remove(outputs.begin(), outputs.end(), nullptr) - outputs.begin();
@@ -326,13 +366,14 @@ std::byte* Executor::memory_of(Store store, const ResolvedStep& resolved, const 
   }
 }
 
-[[gnu::always_inline]] inline void Executor::pass_on_frames(const ResolvedStep& resolved) {
+[[gnu::always_inline]] inline void Executor::pass_on_frames(const ResolvedStep& resolved,
+                                                            Ports ports) {
   const Step& step = resolved.step;
   const Outgoing& frame = resolved.frame;
-  for (int i = 0; i < step.input_count; ++i) {
+  for (int i = 0; i < ports.inputs; ++i) {
     if (Link* link = resolved.sources[i]) release_frame(*link, step.inputs[i].peer);
   }
-  for (int i = 0; i < step.output_count; ++i) {
+  for (int i = 0; i < ports.outputs; ++i) {
     Link* link = resolved.sinks[i];
     const Ticket ticket = link != nullptr ? link->end_send() : 0;
     if (ticket == 0) continue;

@@ -24,11 +24,16 @@ struct WrongFrame : std::exception {
 
 class Executor {
  public:
-  Executor(Links& links, Plans& plans, const HostKernels& kernels);
+  // `is_pair` says that there are two ranks, each with a core to itself, on shared memory.
+  Executor(Links& links, Plans& plans, const HostKernels& kernels, bool is_pair = false);
 
   // Says whether the call has one piece and repeats an earlier one, and so is likely to be quick.
   bool start(const Call& call);
   const Algorithm& algorithm() const { return *current_->plan->algorithm; }
+  // Whether the call's data flows one way, and the call before it was the same.
+  bool in_stream() const {
+    return current_ == previous_ && is_rooted(current_->signature.collective);
+  }
   // Does a bounded amount of work on the call that was started, and says whether it did any. What
   // it lacks goes in Links::waits.
   bool advance(const Call& call);
@@ -71,22 +76,30 @@ class Executor {
     std::span<const std::byte> memory;
   };
 
+  // A step's counts of ports. Where they are constants, the loops over the ports compile away.
+  struct Ports {
+    int inputs;
+    int outputs;
+  };
+
   static constexpr int table_bits = 6;
 
   void resolve(ResolvedCall& resolved, const Call& call);
   bool resolve(ResolvedStep& resolved, const Call& call, const Step& step, int lane,
                std::size_t piece) const;
+  std::size_t piece_bytes_of(const Call& call) const;
   void start_lanes();
   bool advance_kept_steps(const Call& call);
   bool advance_lane(const Call& call, int lane);
   bool try_step(ResolvedStep& resolved, const Call& call);
+  bool try_step(ResolvedStep& resolved, const Call& call, Ports ports);
   bool overwrites_loan(const ResolvedStep& resolved, const Call& call) const;
-  bool find_inputs(ResolvedStep& resolved, const Call& call);
-  bool find_room(ResolvedStep& resolved);
-  void open_outputs(ResolvedStep& resolved, const Call& call);
-  void compute(ResolvedStep& resolved, const Call& call);
+  bool find_inputs(ResolvedStep& resolved, const Call& call, Ports ports);
+  bool find_room(ResolvedStep& resolved, Ports ports);
+  void open_outputs(ResolvedStep& resolved, const Call& call, Ports ports);
+  void compute(ResolvedStep& resolved, const Call& call, Ports ports);
   void copy_piece(const ResolvedStep& resolved, const Call& call);
-  void pass_on_frames(const ResolvedStep& resolved);
+  void pass_on_frames(const ResolvedStep& resolved, Ports ports);
   std::byte* memory_of(Store store, const ResolvedStep& resolved, const Call& call);
   bool retire_loans();
 
@@ -94,8 +107,10 @@ class Executor {
   Plans& plans_;
   const HostKernels& kernels_;
   int ranks_;
+  bool is_pair_;
 
   const ResolvedCall* current_ = nullptr;
+  const ResolvedCall* previous_ = nullptr;
   std::span<ResolvedStep> kept_steps_;  // those of current_ that are yet to run
   std::size_t passes_ = 0;
   int lanes_ = 0;  // copies included; 0 if the steps are kept

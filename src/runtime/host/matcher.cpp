@@ -195,7 +195,7 @@ void Matcher::put_note(Link& link, Peer& peer, const FrameHeader& header, std::s
 // No call waits for this. If the link has no room, it is tried again at the next chance.
 void Matcher::return_credit(int rank, Peer& peer) {
   if (rank == rank_) peer.refunded = peer.returned = peer.matched;
-  if (peer.matched - peer.returned < credit / 8) return;
+  if (peer.matched - peer.returned < credit / 2) return;
   Link& link = *links_.find(rank, point_to_point_channel);
   if (!link.has_room(0)) return;
   peer.returned = peer.matched;
