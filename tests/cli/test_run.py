@@ -98,6 +98,7 @@ def test_ranks_get_their_environment() -> None:
     host, port = str(first["RINGLET_ROOT"]).split(":")
     assert host == "127.0.0.1"
     assert port != first["MASTER_PORT"]
+    assert max(int(port), int(str(first["MASTER_PORT"]))) < 32768  # the kernel hands out the rest
     assert 1 <= int(str(first["OMP_NUM_THREADS"])) <= max(1, len(os.sched_getaffinity(0)) // 3)
 
     (other,) = describe(["-n", "1"], OMP_NUM_THREADS="17")

@@ -9,7 +9,7 @@ from typing import Any
 
 from ringlet._process_groups import backends_of, is_own
 
-_libraries = []  # a library's kernels last as long as it does
+_libraries: list[Any] = []  # a library's kernels last as long as it does
 
 
 def pass_to_backend() -> None:

@@ -31,7 +31,7 @@ def is_own(backend: Any) -> bool:
 
 def monitored_barrier(original: Any, arguments: dict[str, Any]) -> Any:
     """Some releases allow it only for Gloo."""
-    backend = backends_of(arguments.get("group")).get("cpu")
+    backend: Any = backends_of(arguments.get("group")).get("cpu")
     if not is_own(backend):
         return original(**arguments)
     timeout = arguments.get("timeout")

@@ -21,7 +21,8 @@ def extend_dumps() -> None:
         def calls(prefix: str = prefix) -> list[Entry]:
             return [each for each in recorded_calls() if each["profiling_name"].startswith(prefix)]
 
-        for full_name, dump in {name: _pickled, f"{name}_json": _as_json}.items():
+        dumps: dict[str, Callable[..., bytes]] = {name: _pickled, f"{name}_json": _as_json}
+        for full_name, dump in dumps.items():
             if hasattr(c10d, full_name):
                 setattr(c10d, full_name, functools.partial(dump, getattr(c10d, full_name), calls))
 
