@@ -13,7 +13,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from jobs import Job, as_main, run_jobs
+from forked import Job, as_main, run_jobs
 from ranks import ROOT, rank
 from values import expect_same
 

@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.distributed_c10d import SHRINK_ABORT, _abort_process_group
 
-from jobs import Job, run_jobs
+from forked import Job, run_jobs
 from ranks import ROOT, announce, await_event, join_group, new_store, on_ranks, rank, size
 from values import data, expect_same
 

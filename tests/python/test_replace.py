@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from jobs import Job, run_jobs
+from forked import Job, run_jobs
 from ranks import ROOT, join_as, on_ranks, python
 from ringlet._names import replaced_names
 from values import expect_same

@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 
-from jobs import Job, run_jobs
+from forked import Job, run_jobs
 from ranks import on_ranks, rank, size
 from values import expect_same, is_mappable
 
