@@ -110,6 +110,10 @@ def test_a_soak_passes_under_weak_memory() -> None:
     expect_pass(1, "--test-case=a soak*", STAND_IN_WEAK_MEMORY="1", TEST_SOAK_ROUNDS="60")
 
 
+def test_full_blocks_give_the_walkers_bits() -> None:
+    expect_pass(1, "--test-case=they give the walker's bits*", STAND_IN_THREADS="512")
+
+
 def test_full_blocks_have_few_barriers_and_trips() -> None:
     expect_pass(2, "--test-suite=full blocks", "--no-skip", STAND_IN_THREADS="512")
 
