@@ -93,16 +93,17 @@ def test_a_rank_that_is_left_waiting_learns_why(backend, waits_in, leaves):
 def test_a_pass_that_ends_on_another_thread_is_settled_later_or_reported():
     """As may happen on a GPU, where autograd has a thread of its own."""
 
-    def fail_on_a_thread():
+    def fail_on_a_thread(layer=0):
         loss = model(own_input()).sum()
-        with network[0].weight.register_hook(mishap):
+        with network[layer].weight.register_hook(mishap):
             thread = threading.Thread(target=pytest.raises, args=(MishapError, loss.backward))
             thread.start()
             thread.join()
 
     network, model = chain()
-    fail_on_a_thread()
-    expect_usable(network, model)
+    for layer in (0, rank()):  # in the second, rank 1 has sent nothing
+        fail_on_a_thread(layer)
+        expect_usable(network, model)
 
     _groups.RECOVERY_SECONDS = 0.1
     await_all("recovered")

@@ -306,9 +306,7 @@ class Passes:
             # Hooks and Join count the rounds, so their ranks cannot repeat one.
             counted = rounds.has_hook or (wrapper is not None and wrapper._join_config.enable)
             withdraws = not counted and not rounds.gradients.reducer.has_started()
-            rounds.fail(withdraws)
-            if late and not withdraws:
-                rounds.gradients.clear()  # the program may have zeroed them meanwhile
+            rounds.fail(withdraws, late)
 
     def _close(self) -> None:
         self._open = None

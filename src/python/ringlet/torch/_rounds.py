@@ -106,7 +106,7 @@ class Rounds:
             reason += f", after the gradient of {self.gradients.names[done[-1]]}"
         return reason
 
-    def fail(self, withdraws: bool) -> None:
+    def fail(self, withdraws: bool, late: bool) -> None:
         """Ends a backward pass that has raised. What has accumulated on the ranks keeps its sum."""
         gradients, kept, reason = self.gradients, None, self.describe_failure()
         if withdraws:
@@ -114,6 +114,8 @@ class Rounds:
                 kept = gradients.set_aside()
         outcome, _ = self._exchange(Status.FAILED if kept is None else Status.WITHDRAWN, reason, {})
         if outcome.ranks(Status.FAILED, Status.REFUSED):
+            if late:  # the program may have zeroed its gradients, and must not get these after that
+                return gradients.clear()
             gradients.take_averages(outcome.present)
         elif outcome.ranks(Status.DONE):
             self.carrier.fail(reason)
