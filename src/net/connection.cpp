@@ -73,12 +73,13 @@ Task<> attempt(Reactor& reactor, Race& race, Address address, std::uint16_t port
     Connection connection =
         co_await Connection::dialed(reactor, std::move(socket), listener, deadline);
     if (!race.winner) race.winner = std::move(connection);
+    reactor.notify(&race);
   } catch (...) {
+    reactor.notify(&race);  // first, because what follows may run out of memory
     const Error error = current_error();
     if (error.code() != RINGLET_ERROR_PEER) race.code = error.code();
     race.reasons.push_back(fmt::format("{}: {}", with_port(address, port), error.what()));
   }
-  reactor.notify(&race);
 }
 
 }  // namespace
