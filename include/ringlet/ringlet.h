@@ -263,8 +263,9 @@ RINGLET_API ringlet_result_t ringlet_comm_deregister(ringlet_comm_t comm, void* 
  * too maps the memory in the background. Calls made until then stage their data. */
 RINGLET_API ringlet_result_t ringlet_comm_offer(ringlet_comm_t comm, void* memory, size_t bytes);
 /* Ends either kind on this rank alone, and at once. Peers unmap an offer once this or a later offer
- * or withdrawal finds no kernel of this rank pending. After ringlet_comm_register they keep their
- * mappings, and so the memory's pages, until they destroy the communicator. */
+ * or withdrawal finds no kernel of this rank pending. After ringlet_comm_register, a capture or a
+ * failure they keep their mappings, and so the memory's pages, until they destroy the communicator.
+ */
 RINGLET_API ringlet_result_t ringlet_comm_withdraw(ringlet_comm_t comm, void* memory);
 
 /* Queries. For a bad argument they give -1 or null. */
@@ -373,7 +374,8 @@ RINGLET_API ringlet_result_t ringlet_barrier(ringlet_comm_t comm, const ringlet_
                                              ringlet_request_t* request);
 
 /* A send may wait for its receive. Messages from one rank that match a receive arrive in order.
- * A rank holds at most 16 MiB of each peer's unmatched messages; beyond that, every send waits. */
+ * A rank holds at most 16 MiB of each peer's unmatched messages;
+ * from 8 MiB on, any send may wait. */
 RINGLET_API ringlet_result_t ringlet_send(ringlet_comm_t comm, const void* input, size_t count,
                                           ringlet_type_t type, int peer,
                                           const ringlet_options_t* options,

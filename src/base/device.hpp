@@ -88,6 +88,7 @@ class DeviceQueue {
                       const LaunchOrder& order) = 0;
   // From any thread. It sees the replays only of kernels that are ordered across graphs.
   virtual bool idle() = 0;
+  virtual bool has_captured() const = 0;
   // Whether it has captured a kernel whose replays `idle` cannot see.
   virtual bool has_unseen_replays() const = 0;
   // Waits for those, and so for all the GPU's work.

@@ -105,6 +105,7 @@ class Queue final : public DeviceQueue {
     return std::ranges::all_of(events, &Event::done);
   }
 
+  bool has_captured() const override { return !captures_.empty(); }
   bool has_unseen_replays() const override { return has_unseen_replays_; }
 
   void await_unseen_replays() override {

@@ -103,6 +103,27 @@ TEST_CASE("a peer unmaps an offer that is withdrawn" * doctest::test_suite("stan
   });
 }
 
+TEST_CASE("a graph can be replayed after its memory is withdrawn" *
+          doctest::test_suite("stand-in")) {
+  REQUIRE(on_stand_in());
+  run_on_gpus(Ranks::processes, 2, {}, [](Communicator& comm, Gpu& gpu) {
+    const std::vector own(60001, 1.0F + comm.rank());
+    const std::span values = gpu.put(own);
+    comm.offer_memory(gpu.arena, values.size_bytes());
+    comm.all_reduce(values, RINGLET_SUM, {.stream = gpu.stream});
+    sleep_seconds(0.3);  // for the peer to map it
+    CUgraphExec graph =
+        gpu.capture([&] { comm.all_reduce(values, RINGLET_SUM, {.stream = gpu.stream}); });
+    gpu.finish();
+    comm.withdraw_memory(gpu.arena);
+    sleep_seconds(0.3);  // and to unmap it, if it were told to
+    gpu.put(own);
+    comm.barrier();
+    gpu.replay(graph);
+    CHECK(gpu.get(values) == std::vector(60001, 3.0F));
+  });
+}
+
 TEST_CASE("an offer to a rank that has left fails nothing") {
   run_on_gpus(Ranks::processes, 2, {}, [](Communicator& comm, Gpu& gpu) {
     if (comm.rank() == 1) return;

@@ -238,7 +238,7 @@ void GpuRank::add_registration(std::byte* memory, std::size_t bytes) {
 
 void GpuRank::offer_registration(std::byte* memory, std::size_t bytes) {
   const std::lock_guard lock(mutex_);
-  if (launcher_.idle()) registry_->revoke_withdrawn();
+  revoke_withdrawn_if_unused();
   registry_->offer(memory, bytes);
 }
 
@@ -250,7 +250,14 @@ bool GpuRank::has_registration(const std::byte* memory) {
 void GpuRank::withdraw_registration(const std::byte* memory) {
   const std::lock_guard lock(mutex_);
   registry_->withdraw(memory);
-  if (launcher_.idle()) registry_->revoke_withdrawn();
+  revoke_withdrawn_if_unused();
+}
+
+// A graph may lend the memory again at any replay, and after a failure a peer's kernel may yet read
+// it. A kernel that has ended may have failed, so the failure is looked for last.
+void GpuRank::revoke_withdrawn_if_unused() {
+  if (launcher_.has_captured() || !launcher_.idle()) return;
+  if (!report_fault() && !communicator_.errors.failed()) registry_->revoke_withdrawn();
 }
 
 bool GpuRank::idle() {

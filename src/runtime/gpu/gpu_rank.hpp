@@ -55,6 +55,7 @@ class GpuRank {
   int message_blocks(Calls calls) const;
   void launch_batch(Calls calls);
   void finish_kernels();
+  void revoke_withdrawn_if_unused();
 
   Communicator& communicator_;
   const Settings& settings_;

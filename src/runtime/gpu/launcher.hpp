@@ -27,6 +27,7 @@ class GpuLauncher {
   void spoil(Calls calls, int rank, int ranks) noexcept;
   // With no event nodes nothing tells whether a replay runs, so this stops any that does.
   void end_unseen_replays(GpuWatchdog& watchdog);
+  bool has_captured() const { return queue_->has_captured(); }
   // From any thread.
   bool idle() { return queue_->idle(); }
 
