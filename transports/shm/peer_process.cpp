@@ -61,13 +61,15 @@ Task<std::shared_ptr<PeerProcess>> PeerProcess::meet(Connection& connection, Dea
   co_await connection.send_file(heap_file(), deadline);
   Descriptor exit_pipe = co_await connection.receive_file(deadline);
   Descriptor heap = co_await connection.receive_file(deadline);
+  pid_t id = process_at(connection.socket());
+  // Some sandboxes answer with the caller's own number.
+  if (id == getpid() && inode_of(exit_pipe) != inode_of(processes.exit_pipe)) id = 0;
   const std::lock_guard lock(processes.mutex);
   std::erase_if(processes.peers, [](const auto& entry) { return entry.second.expired(); });
   std::weak_ptr<PeerProcess>& known = processes.peers[{inode_of(exit_pipe), inode_of(heap)}];
   std::shared_ptr<PeerProcess> peer = known.lock();
   if (!peer)
-    known = peer = std::make_shared<PeerProcess>(std::move(exit_pipe), std::move(heap),
-                                                 process_at(connection.socket()));
+    known = peer = std::make_shared<PeerProcess>(std::move(exit_pipe), std::move(heap), id);
   co_return peer;
 }
 
