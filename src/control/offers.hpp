@@ -1,4 +1,4 @@
-// From the offers on the ranks' peer infos to the transports that a communicator uses.
+// From the offers in the ranks' peer info to the transports that a communicator uses.
 #pragma once
 
 #include "control/roster.hpp"

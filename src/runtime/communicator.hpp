@@ -3,7 +3,7 @@
 // One thread at a time holds the progress lock and runs the Engine. A thread that waits for an
 // operation takes the progress lock if it is free, so a blocking call runs on its caller's thread.
 // Whoever lets go while work remains offers the communicator to the progress thread. Other threads
-// leave their operations in a submission queue for the driver.
+// leave their operations in a submission queue for the holder, called the driver.
 #pragma once
 
 #include <condition_variable>

@@ -1,4 +1,5 @@
 // Many pending messages: their order, their memory, and what is said about them.
+#include <algorithm>
 #include <atomic>
 
 #include "support/job.hpp"

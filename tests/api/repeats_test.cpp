@@ -1,4 +1,4 @@
-// Small calls that are made again and again, which the engine runs from its table of shortcuts.
+// Small calls that are made again and again, whose resolved steps the executor keeps.
 #include "support/job.hpp"
 
 using namespace ringlet;
@@ -24,7 +24,7 @@ std::vector<float> sums_of(int ranks, int round, std::size_t first, std::size_t 
   return sums;
 }
 
-// In new buffers each time. A rank that is `queued` uses requests, and so takes no shortcut.
+// In new buffers each time. A rank that is `queued` uses requests.
 void make_each_call(Communicator& comm, int round, std::size_t count, bool queued) {
   const int rank = comm.rank();
   const int size = comm.size();
@@ -66,7 +66,7 @@ void make_each_call(Communicator& comm, int round, std::size_t count, bool queue
 
 }  // namespace
 
-TEST_CASE("a repeated call is right in every algorithm, beside ranks that take no shortcut") {
+TEST_CASE("a repeated call is right in every algorithm, beside a rank that uses requests") {
   for (const char* algorithm :
        {"one_shot", "direct", "doubling", "halving", "ring", "tree", "chain"}) {
     for (const int size : {1, 2, 3, 4}) {

@@ -10,7 +10,9 @@ ROOT = Path(__file__).resolve().parents[2]
 MAIN_BUILD = ROOT / os.environ.get("TEST_BUILD_DIR", "build/release")
 CONSUMER = Path(__file__).with_name("consumer")
 CONSUMER_OUTPUT = "3 6 15\n"
-MESON = os.environ.get("MESON") or shutil.which("meson", path=Path(sys.executable).parent) or "meson"
+MESON = (
+    os.environ.get("MESON") or shutil.which("meson", path=Path(sys.executable).parent) or "meson"
+)
 SECONDS = 2400
 
 

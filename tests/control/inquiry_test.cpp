@@ -22,10 +22,10 @@ struct Abandoned {
   }
 
   // As a rank 1 that has failed, and whose notice takes longer than its answer.
-  Task<> answer_then_notify(const Descriptor& door) {
+  Task<> answer_then_notify(const Descriptor& listening) {
     their_errors.fail({RINGLET_ERROR_TIMEOUT, "the peer's account"});
     const Identity self{{}, 1};
-    Descriptor socket = co_await accept_next(reactor, door);
+    Descriptor socket = co_await accept_next(reactor, listening);
     Connection caller = co_await Connection::accepted(reactor, std::move(socket), self, never);
     co_await caller.receive(never);
     const std::string request = Writer().put(std::uint32_t{1}).bytes();
@@ -66,8 +66,8 @@ TEST_CASE_FIXTURE(Abandoned, "a dispute with a peer that left without a word sti
 }
 
 TEST_CASE_FIXTURE(Abandoned, "a peer that has failed, and so waits no longer, is not blamed") {
-  const Descriptor door = listen_local(roster.peers[1].local_name);
-  reactor.spawn(answer_then_notify(door));
+  const Descriptor listening = listen_local(roster.peers[1].local_name);
+  reactor.spawn(answer_then_notify(listening));
   inquiry.time_out({"a call", 1, 1}, 1);
   CHECK_EQ(reactor.finish(verdict()), "the peer's account");
   reactor.cancel_all();

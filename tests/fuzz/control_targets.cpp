@@ -25,9 +25,9 @@ Task<Connection> call(Reactor& reactor, int rank) {
   co_return connection;
 }
 
-Task<Connection> pick_up(Reactor& reactor, const Descriptor& door, int rank) {
+Task<Connection> pick_up(Reactor& reactor, const Descriptor& listening, int rank) {
   const Identity listener{{}, rank};
-  Descriptor socket = co_await accept_next(reactor, door);
+  Descriptor socket = co_await accept_next(reactor, listening);
   Connection connection =
       co_await Connection::accepted(reactor, std::move(socket), listener, never);
   co_return connection;
@@ -78,11 +78,11 @@ void root(Parts parts) {
 
 // As rank 0, which tries no other rank's socket.
 void client(Parts parts) {
-  const Descriptor door = listen_local(name_of_socket(-1));
+  const Descriptor listening = listen_local(name_of_socket(-1));
   Reactor reactor;
   std::optional<Connection> connection;
   const std::jthread server([&] {
-    connection = reactor.finish(pick_up(reactor, door, -1));
+    connection = reactor.finish(pick_up(reactor, listening, -1));
     say_all(*connection, parts);
   });
   Applicant applicant{0, 2, after(60)};
@@ -188,9 +188,9 @@ void mesh_messages(Parts parts) {
   reactor.finish(own.call(reactor));  // it must still answer
 }
 
-Task<> reply_as_rank_2(Reactor& reactor, const Descriptor& door, Parts parts) {
+Task<> reply_as_rank_2(Reactor& reactor, const Descriptor& listening, Parts parts) {
   while (true) {
-    Connection connection = co_await pick_up(reactor, door, 2);
+    Connection connection = co_await pick_up(reactor, listening, 2);
     co_await connection.receive(never);
     connection.send_now(parts.next());
   }
@@ -198,8 +198,9 @@ Task<> reply_as_rank_2(Reactor& reactor, const Descriptor& door, Parts parts) {
 
 void ask_rank_2(Parts parts, void (*ask)(RankOne&)) {
   RankOne own;
-  const Descriptor door = listen_local(name_of_socket(2));
-  const Background peer([&](Reactor& reactor) { return reply_as_rank_2(reactor, door, parts); });
+  const Descriptor listening = listen_local(name_of_socket(2));
+  const Background peer(
+      [&](Reactor& reactor) { return reply_as_rank_2(reactor, listening, parts); });
   ask(own);
 }
 

@@ -11,7 +11,8 @@ namespace {
 constexpr std::size_t largest_eager = std::size_t{16} << 10;
 constexpr int frames_per_advance = 16;
 
-// What a rank may have unmatched at one peer, in bytes. It is returned an eighth at a time.
+// What a rank may have unmatched at one peer, in bytes. It is returned half at a time, so that
+// a shorter stream causes no traffic back, which could reset a socket that its sender has closed.
 constexpr std::uint64_t credit = std::uint64_t{16} << 20;
 // About what the receiver needs for a message, beyond its payload.
 constexpr std::uint64_t overhead = 768;
