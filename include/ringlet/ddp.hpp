@@ -59,6 +59,9 @@ class RINGLET_API Reducer {
   std::shared_ptr<void> memory() const;
   std::size_t bucket_count() const;
 
+  // For its later calls, with the meanings that they have in ringlet_options_t.
+  void set_waiting(double timeout, int (*interrupted)(void*) = nullptr, void* context = nullptr);
+
   // The slot holds this rank's gradient.
   void ready(std::size_t index);
   // On the host only: copies it there first.

@@ -26,6 +26,7 @@ struct [[gnu::visibility("hidden")]] Reducer::State {
   ReducerOptions options;
   ddp::Layout layout{gradients, options};
   std::shared_ptr<void> memory = nullptr;
+  ringlet_options_t waiting = RINGLET_OPTIONS_INIT;
 
   // The state of the current pass.
   std::vector<Mark> marks = {};
@@ -43,7 +44,7 @@ struct [[gnu::visibility("hidden")]] Reducer::State {
   // A blocking all_reduce of host memory, in place.
   void agree(Output values, ringlet_op_t op, const std::string& what) const {
     const std::string text = label(what);
-    ringlet_options_t call = RINGLET_OPTIONS_INIT;
+    ringlet_options_t call = waiting;
     call.label = text.c_str();
     call.memory = RINGLET_MEMORY_HOST;
     check(ringlet_all_reduce(comm, values.data, values.data, values.count, values.type, op, &call,
@@ -72,7 +73,7 @@ struct [[gnu::visibility("hidden")]] Reducer::State {
     const ddp::Layout::Bucket& bucket = layout.buckets[index];
     const std::string text = label("bucket " + std::to_string(index + 1) + " of " +
                                    std::to_string(layout.buckets.size()));
-    ringlet_options_t call = RINGLET_OPTIONS_INIT;
+    ringlet_options_t call = waiting;
     call.label = text.c_str();
     call.memory = options.gpu ? RINGLET_MEMORY_CUDA : RINGLET_MEMORY_HOST;
     if (options.gpu) call.stream = options.gpu->fork();
@@ -152,6 +153,12 @@ Output Reducer::slot(std::size_t index) const {
 
 std::shared_ptr<void> Reducer::memory() const { return state_->memory; }
 std::size_t Reducer::bucket_count() const { return state_->layout.buckets.size(); }
+
+void Reducer::set_waiting(double timeout, int (*interrupted)(void*), void* context) {
+  state_->waiting.timeout = timeout;
+  state_->waiting.interrupted = interrupted;
+  state_->waiting.context = context;
+}
 
 void Reducer::ready(std::size_t index) { state_->mark(index, Mark::ready); }
 void Reducer::skip(std::size_t index) { state_->mark(index, Mark::skipped); }

@@ -1,7 +1,10 @@
 """A caught exception leaves the group usable, and ranks that are left waiting learn why."""
 
+import os
+import signal
 import threading
 import time
+from datetime import timedelta
 
 import pytest
 import torch
@@ -9,7 +12,7 @@ import torch.distributed as dist
 
 from programs import MishapError, mishap
 from ranks import announce, await_all, await_event, join_group, on_ranks, rank
-from ringlet.torch import _groups
+from ringlet.torch import _groups, _rounds
 from test_ddp_replicas import chain, expect_usable, gradients, own_input
 
 
@@ -133,3 +136,63 @@ def test_a_communication_hook_that_raises_leaves_the_group_usable():
         model(own_input()).sum().backward()
     expect_usable(network, model)
     assert calls == [0, 1, 0, 1]
+
+
+@on_ranks(2)
+def test_a_rank_that_ran_out_of_memory_may_keep_the_others_waiting():
+    def run_out(*_):
+        raise torch.OutOfMemoryError("no memory")
+
+    _groups.RECOVERY_SECONDS = 0
+    network, model = chain()
+    with network[1].register_forward_hook(run_out), pytest.raises(torch.OutOfMemoryError):
+        model(own_input())
+    time.sleep(1.2 * rank())
+    dist.barrier()
+    expect_usable(network, model)
+
+
+@on_ranks(2)
+def test_an_exception_gets_out_though_the_peer_waits_in_another_group():
+    _rounds.SETTLING_SECONDS = 0.1
+    other = dist.new_group()
+    network, model = chain()
+    if rank() == 1:
+        fail_backward(network, model, 0)
+        dist.barrier(other)
+        return
+    network[0].weight.register_hook(lambda _: dist.barrier(other))
+    with pytest.raises(dist.DistBackendError, match="rank 1 met an exception"):
+        model(own_input()).sum().backward()
+
+
+@on_ranks(2)
+def test_another_thread_may_evaluate_during_a_backward_pass():
+    def evaluate(_):
+        thread = threading.Thread(target=torch.no_grad()(model), args=(own_input(),))
+        thread.start()
+        thread.join()
+
+    network, model = chain()
+    network[0].weight.register_hook(evaluate)
+    expect_usable(network, model)
+
+
+@pytest.mark.parametrize("ended_by", ["timeout", "ctrl-c"])
+@on_ranks(2)
+def test_a_backward_pass_that_waits_obeys(ended_by):
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    network, model = chain()
+    expect_usable(network, model)
+    if rank() == 1:
+        return await_event("ended")
+    loss, began = model(own_input()).sum(), time.monotonic()
+    if ended_by == "timeout":
+        set_timeout = getattr(dist, "set_timeout", None) or dist.distributed_c10d._set_pg_timeout
+        set_timeout(timedelta(seconds=0.2))
+    else:
+        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(dist.DistBackendError if ended_by == "timeout" else KeyboardInterrupt):
+        loss.backward()
+    assert time.monotonic() - began < 15  # the group's timeout was 30
+    announce("ended")

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "backend.hpp"
+#include "interrupts.hpp"
 #include "ringlet/ddp.hpp"
 
 namespace ringlet::pytorch {
@@ -24,7 +25,10 @@ class TensorReducer {
   // Each of `likes` has its gradient's number of elements, and the type of its slot.
   TensorReducer(const Backend& backend, const std::vector<std::string>& names, const Tensors& likes,
                 c10::Device device, ReducerOptions options)
-      : group_(backend.group()), communicator_(open_communicator()), device_(device) {
+      : group_(backend.group()),
+        group_options_(backend.options()),
+        communicator_(open_communicator()),
+        device_(device) {
     std::vector<Gradient> gradients;
     for (size_t index = 0; index < likes.size(); ++index) {
       const ringlet_type_t type = wire_type(likes[index].scalar_type());
@@ -54,7 +58,7 @@ class TensorReducer {
   // A gradient on a GPU is in the current stream.
   void mark(size_t index, bool present) {
     const std::lock_guard lock(mutex_);
-    open_communicator();
+    prepare_call();
     if (device_.is_cuda()) {
       const c10::Stream current = cuda().getStream(device_);
       if (std::ranges::count(producers_, current) == 0) producers_.push_back(current);
@@ -64,7 +68,7 @@ class TensorReducer {
   // Copies it first. It is on the host, and lies in memory as it will in its slot.
   void copy_and_mark(size_t index, const at::Tensor& gradient) {
     const std::lock_guard lock(mutex_);
-    open_communicator();
+    prepare_call();
     const ringlet_type_t type = wire_type(gradient.scalar_type());
     reducer_->ready(index,
                     {gradient.const_data_ptr(), gradient.nbytes() / ringlet_type_size(type), type});
@@ -76,7 +80,15 @@ class TensorReducer {
   // Gives whether any rank had each gradient, and the bitwise OR of the ranks' notes.
   std::pair<std::vector<bool>, std::vector<uint8_t>> finish(std::vector<uint8_t> notes) {
     const std::lock_guard lock(mutex_);
-    std::vector<bool> present = reducer_->finish(notes);
+    prepare_call();
+    std::vector<bool> present;
+    try {
+      present = reducer_->finish(notes);
+    } catch (const Error&) {
+      ctrl_c_.raise_if_pressed();
+      throw;
+    }
+    ctrl_c_.raise_if_pressed();
     producers_.clear();
     return {std::move(present), std::move(notes)};
   }
@@ -96,6 +108,13 @@ class TensorReducer {
     return communicator;
   }
 
+  // The program may have changed the group's timeout.
+  void prepare_call() {
+    open_communicator();
+    ctrl_c_ = {};
+    reducer_->set_waiting(to_seconds(group_options_->timeout), &CtrlC::ask, &ctrl_c_);
+  }
+
   void* fork() {
     const c10::Stream side = group_->streams.side(device_);
     for (const c10::Stream& producer : producers_) Mark(producer).hold_back(side);
@@ -110,10 +129,12 @@ class TensorReducer {
   }
 
   const std::shared_ptr<Group> group_;
+  const c10::intrusive_ptr<GroupOptions> group_options_;
   const Communicator communicator_;
   const c10::Device device_;
   std::mutex mutex_;
   std::vector<c10::Stream> producers_;
+  CtrlC ctrl_c_;
   std::optional<Reducer> reducer_;
 };
 

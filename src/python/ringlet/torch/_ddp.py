@@ -183,7 +183,9 @@ class DistributedDataParallel(PyTorchDDP):  # type: ignore[misc]
             where += f"the submodule {names[id(inner)]} ({type(inner).__name__}) of "
         where += self._options.name
         if self._carrier and torch.is_grad_enabled():
-            self._carrier.fail(f"{where}: {type(error).__name__}: {error}")
+            # Programs catch this one as a matter of course, and may take long to go on.
+            patient = isinstance(error, torch.OutOfMemoryError)
+            self._carrier.fail(f"{where}: {type(error).__name__}: {error}", patient)
         if error.args and isinstance(error.args[0], str):
             error.args = (f"{where}: {error.args[0]}", *error.args[1:])
 

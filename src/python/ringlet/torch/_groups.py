@@ -31,10 +31,10 @@ class Failure(threading.Thread):
     waited a while, or this rank leaves. It is no daemon, so that it can speak as the program ends.
     """
 
-    def __init__(self, backend: Any, reason: str) -> None:
+    def __init__(self, backend: Any, reason: str, retrying: bool) -> None:
         super().__init__(name="ringlet-ddp-failure", daemon=False)
         self.reason = reason
-        self.retrying = False
+        self.retrying = retrying
         self.recovered = threading.Event()
         self._group = load().GroupWatch(backend)
 
@@ -104,12 +104,12 @@ class Carrier:
                 if key != other_key:
                     raise blaming([rank], f"rank 0 has {key} where rank {rank} has {other_key}")
 
-    def fail(self, reason: str) -> None:
+    def fail(self, reason: str, retrying: bool = False) -> None:
         """This rank may not come to the backward pass that its peers expect."""
         if self.failure and self.failure.is_alive():
-            self.failure.reason, self.failure.retrying = reason, False
+            self.failure.reason, self.failure.retrying = reason, retrying
         elif self.size > 1:
-            self.failure = Failure(self.backend, reason)
+            self.failure = Failure(self.backend, reason, retrying)
             self.failure.start()
 
     def recover(self) -> None:

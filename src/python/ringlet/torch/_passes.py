@@ -117,7 +117,9 @@ class Passes:
         return self._rounds
 
     def before_forward(self) -> None:
-        if self._open and _task_id() == -1:
+        # Another thread may evaluate the model while a backward pass is running.
+        evaluates_aside = not torch.is_grad_enabled() and threading.get_ident() != self._thread
+        if self._open and _task_id() == -1 and not evaluates_aside:
             self.abandon(late=True)
         index, self._unaveraged = self._unaveraged, None
         if index is not None and self._parameters[index]._version != self._versions[index]:

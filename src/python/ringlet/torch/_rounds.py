@@ -9,6 +9,7 @@ rounds, of its parameters.
 import contextlib
 import dataclasses
 import enum
+import threading
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -22,6 +23,10 @@ from ringlet.torch._drift import DriftCheck
 from ringlet.torch._gradients import Gradients
 from ringlet.torch._groups import Carrier, blaming
 from ringlet.torch._model import describe, gradient_type
+
+# How long a rank that has met an exception waits for its peers to end the round. They may be
+# waiting for it in a collective of another group, which it will never make.
+SETTLING_SECONDS = 30
 
 
 class Status(enum.IntEnum):
@@ -133,7 +138,9 @@ class Rounds:
         self, status: Status, reason: str, buffers: dict[str, torch.Tensor]
     ) -> tuple[_Outcome, Exception | None]:
         gradients = self.gradients
-        with self._aborting():
+        with self._aborting(), contextlib.ExitStack() as bounds:
+            if status in (Status.FAILED, Status.WITHDRAWN):
+                bounds.callback(self._abort_later(reason).cancel)
             gradients.give_the_rest()
             hook_error = gradients.reducer.wait() if self.has_hook else None
             refusal = gradients.refusal or hook_error
@@ -142,6 +149,8 @@ class Rounds:
             elif refusal is not None and status != Status.FAILED:
                 status = Status.REFUSED
                 reason = f"rank {self._rank} cannot average {self._name}: {refusal}"
+            if hook_error is not None:
+                bounds.callback(self._abort_later(reason).cancel)
             checksums = self.drift.checksums()
             shapes = [(key, each.dtype, each.shape) for key, each in buffers.items()]
             checksum = zlib.crc32(repr((shapes, checksums)).encode()).to_bytes(4, "little")
@@ -152,6 +161,12 @@ class Rounds:
             if notes[0] != Status.DONE:
                 statuses = self.carrier.gather((status, reason))
         return _Outcome(present, statuses, checksums, notes[1:] == own[1:]), refusal
+
+    def _abort_later(self, reason: str) -> threading.Timer:
+        timer = threading.Timer(SETTLING_SECONDS, self.carrier.abort, [reason])
+        timer.daemon = True
+        timer.start()
+        return timer
 
     @contextlib.contextmanager
     def _aborting(self) -> Iterator[None]:
