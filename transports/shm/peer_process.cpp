@@ -9,6 +9,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <array>
 #include <bit>
 #include <map>
 #include <mutex>
@@ -55,12 +56,22 @@ bool add_to(const Descriptor& events, const Descriptor& source, std::uint32_t fl
 
 }  // namespace
 
-Task<std::shared_ptr<PeerProcess>> PeerProcess::meet(Connection& connection, Deadline deadline) {
+Task<std::shared_ptr<PeerProcess>> PeerProcess::meet(Connection& connection, bool dialed,
+                                                     Deadline deadline) {
   auto& processes = per_process<Processes>();
-  co_await connection.send_file(processes.exit_pipe, deadline);
-  co_await connection.send_file(heap_file(), deadline);
-  Descriptor exit_pipe = co_await connection.receive_file(deadline);
-  Descriptor heap = co_await connection.receive_file(deadline);
+  // The ends take turns. A user may have only so many descriptors in flight, so two ends that both
+  // sent first could wait for ever for each other to take theirs.
+  Descriptor exit_pipe;
+  Descriptor heap;
+  for (const bool sends : std::array{dialed, !dialed}) {
+    if (sends) {
+      co_await connection.send_file(processes.exit_pipe, deadline);
+      co_await connection.send_file(heap_file(), deadline);
+    } else {
+      exit_pipe = co_await connection.receive_file(deadline);
+      heap = co_await connection.receive_file(deadline);
+    }
+  }
   pid_t id = process_at(connection.socket());
   // Some sandboxes answer with the caller's own number.
   if (id == getpid() && inode_of(exit_pipe) != inode_of(processes.exit_pipe)) id = 0;

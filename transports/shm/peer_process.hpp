@@ -12,7 +12,8 @@ namespace ringlet::core::shm {
 class PeerProcess {
  public:
   // Both ends of the connection call this. It gives the same object as long as any link holds it.
-  static Task<std::shared_ptr<PeerProcess>> meet(Connection& connection, Deadline deadline);
+  static Task<std::shared_ptr<PeerProcess>> meet(Connection& connection, bool dialed,
+                                                 Deadline deadline);
   PeerProcess(Descriptor exit_pipe, Descriptor heap, pid_t id);
 
   const Descriptor& heap() const { return heap_; }

@@ -381,7 +381,8 @@ Task<std::unique_ptr<Link>> establish(Connection connection, LinkTerms terms) {
   }
   Mapping region(file, 0, bytes);
   file = {};
-  std::shared_ptr<PeerProcess> peer = co_await PeerProcess::meet(connection, terms.deadline);
+  std::shared_ptr<PeerProcess> peer =
+      co_await PeerProcess::meet(connection, terms.dialed, terms.deadline);
   auto link = std::make_unique<ShmLink>(std::move(peer), std::move(region), terms);
   // Until both ends have their link, only the connection would show that one has given up.
   co_await connection.send("", terms.deadline);
