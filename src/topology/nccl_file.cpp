@@ -27,9 +27,9 @@ std::optional<std::uint32_t> parse_hex(std::string_view text) {
 }
 
 // Adds the file's tree to a machine. With `correcting`, it takes its devices from that machine.
-class Reader {
+class TopologyReader {
  public:
-  Reader(const XmlFile& file, Machine machine, bool correcting)
+  TopologyReader(const XmlFile& file, Machine machine, bool correcting)
       : file_(file), machine_(std::move(machine)), correcting_(correcting) {}
 
   Machine read() {
@@ -192,7 +192,7 @@ class Reader {
 }  // namespace
 
 Machine convert_nccl_file(const XmlFile& file) {
-  return Reader(file, {.parts = {Part()}}, false).read();
+  return TopologyReader(file, {.parts = {Part()}}, false).read();
 }
 
 Machine correct_machine(const Machine& machine, const std::string& path) {
@@ -200,7 +200,8 @@ Machine correct_machine(const Machine& machine, const std::string& path) {
   if (file.root().name() != std::string_view("system")) {
     file.refuse("its root element is not NCCL's <system>");
   }
-  return Reader(file, machine.parts.empty() ? Machine{.parts = {Part()}} : machine, true).read();
+  return TopologyReader(file, machine.parts.empty() ? Machine{.parts = {Part()}} : machine, true)
+      .read();
 }
 
 }  // namespace ringlet::core

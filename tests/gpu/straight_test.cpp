@@ -88,6 +88,7 @@ TEST_CASE("the straight-line kernels and the walker give the same bits, alone an
       });
     }
   }
+  if (sanitized) return;  // its fewer calls do not reach every kernel
   for (const std::string family : {"sum_", "packets_", "bulk_"}) {
     for (const std::string type : {"float32", "float16", "bfloat16"})
       CHECK_MESSAGE((!on_stand_in() || counting.of(family + type).blocks > 0), family, type);
