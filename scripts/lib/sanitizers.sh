@@ -18,6 +18,7 @@ sanitized() {
   export ASAN_OPTIONS="log_path='$reports/asan':allocator_may_return_null=1"
   export UBSAN_OPTIONS="log_path='$reports/ubsan':halt_on_error=1:print_stacktrace=1"
   export TSAN_OPTIONS="log_path='$reports/tsan':allocator_may_return_null=1:die_after_fork=0"
+  TSAN_OPTIONS+=":suppressions='$PWD/tests/tsan.supp'"
   # This optional plugin leaks, and is unloaded before a suppression could name it. hwloc finds PCI
   # devices without it.
   export HWLOC_PLUGINS_BLACKLIST=hwloc_pci
@@ -73,7 +74,7 @@ with_tsan_backend() {
   export CXX="env -u LD_PRELOAD ${CXX:-c++} -fsanitize=thread -g1"
   export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
   # TSan cannot see the atomics by which PyTorch's own libraries order their calls of malloc and free.
-  TSAN_OPTIONS+=:ignore_noninstrumented_modules=1:suppressions=$PWD/tests/python/tsan.supp
+  TSAN_OPTIONS+=:ignore_noninstrumented_modules=1
   launcher+=(env "LD_PRELOAD=$(sanitizer_runtime)")
   "$@"
 }
