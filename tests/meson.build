@@ -49,7 +49,7 @@ subdir('transports/verbs')
 # TSan would take minutes to find nothing in these: they have one thread, or repeat the same
 # hand-overs with other numbers.
 if get_option('b_sanitize') == 'thread'
-  for_tsan = {'gpu': '--test-case-exclude=every collective is right*,every type*,every 16-bit*,*same bits*'}
+  for_tsan = {'gpu': '--test-case-exclude=every collective is right*,every type*,every 16-bit*,*same bits*,*every edge of length*'}
   not_for_tsan = ['kernels', 'schedule']
 else
   for_tsan = {}
