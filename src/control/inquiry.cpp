@@ -78,7 +78,8 @@ Task<> Inquiry::run_search() {
 }
 
 void Inquiry::repeat(double seconds, std::function<void()> check) {
-  context_.tasks.post([=, this] { return run_repeated(seconds, check); });
+  context_.tasks.post(
+      [this, seconds, check = std::move(check)] { return run_repeated(seconds, check); });
 }
 
 Task<> Inquiry::run_repeated(double seconds, std::function<void()> check) {

@@ -5,6 +5,7 @@
 
 #include <Python.h>
 
+#include <cstdio>
 #include <memory>
 #include <string>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
@@ -47,7 +48,11 @@ class Backend final : public c10d::Backend {
     // Python drops its objects with the GIL held.
     const bool has_gil = Py_IsInitialized() != 0 && PyGILState_Check() != 0;
     PyThreadState* const state = has_gil ? PyEval_SaveThread() : nullptr;
-    group_->close(Group::Closing::kPromptly);
+    try {
+      group_->close(Group::Closing::kPromptly);
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "Ringlet: cannot close a process group: %s\n", error.what());
+    }
     if (has_gil) PyEval_RestoreThread(state);
   }
 
