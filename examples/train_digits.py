@@ -138,6 +138,7 @@ def main() -> None:
                 "seconds": seconds,
             }
             arguments.json.write_text(json.dumps(results, indent=2) + "\n")
+    del model  # PyTorch's DDP can deadlock if it outlives a Gloo group
     dist.destroy_process_group()
 
 

@@ -42,7 +42,8 @@ os.wait()
 for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
     signal.signal(number, stop)
 os.write(1, b"%s %d %d\\n" % (os.environb[b"RANK"], os.getpid(), os.getppid()))
-time.sleep(300)
+for _ in range(3000):  # Python handles a signal that comes just before a sleep only after it
+    time.sleep(0.1)
 """
 
 

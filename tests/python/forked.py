@@ -13,6 +13,8 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import torch.distributed as dist
+
 from ranks import on_ranks, replace_backends
 
 PR_SET_PDEATHSIG = 1
@@ -61,8 +63,21 @@ def _launch(job, port):
         assert ended.exitcode == 0, job
 
 
+def _keep_destroyed_groups():
+    """PyTorch's DDP can deadlock if it drops the last reference to a Gloo group: it joins, with the
+    GIL held, a thread that needs the GIL to free a tensor."""
+    destroy, kept = dist.destroy_process_group, []
+
+    def keep_and_destroy(group=None):
+        kept.extend(dist.distributed_c10d._world.pg_map)
+        destroy(group)
+
+    dist.destroy_process_group = keep_and_destroy
+
+
 def _rank_main(job, rank, port):
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    _keep_destroyed_groups()
     if job.ranks:
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
         for prefix in ("", "LOCAL_"):
