@@ -15,16 +15,16 @@ constexpr double path_seconds = 3;
 
 using Work = std::function<std::string()>;
 
-// Sends a notice and waits for the peer's NIC to acknowledge it. Gives the error if it does not.
-Task<std::optional<Error>> test_path(Reactor& reactor, QueuePair& queue) {
+// Sends a notice and waits for the peer's NIC to acknowledge it. Gives the reason if it does not.
+Task<std::optional<std::string>> test_path(Reactor& reactor, QueuePair& queue) {
   const RequestNumber request = queue.notify(0, true);
   const Deadline deadline = after(path_seconds);
   while (true) {
     queue.arm();
     queue.poll();
     if (queue.completed(request)) co_return std::nullopt;
-    if (queue.failed()) co_return Error(RINGLET_ERROR_PEER, queue.failure());
-    if (Clock::now() >= deadline) co_return Error(RINGLET_ERROR_PEER, "no answer in time");
+    if (queue.failed()) co_return queue.failure();
+    if (Clock::now() >= deadline) co_return "no answer in time";
     co_await reactor.ready(queue.events(), POLLIN, deadline);
     queue.clear();
   }
@@ -45,9 +45,9 @@ Task<std::unique_ptr<QueuePair>> try_path(Reactor& reactor, Connection& connecti
     return "";
   };
   co_await swap_results(connection, connect, deadline);
-  const std::optional<Error> error = co_await test_path(reactor, *queue);
+  const std::optional<std::string> reason = co_await test_path(reactor, *queue);
   const Work judge = [&] {
-    if (error) throw Error(*error);
+    if (reason) fail(RINGLET_ERROR_PEER, "{}", *reason);
     return "";
   };
   co_await swap_results(connection, judge, deadline);
