@@ -41,10 +41,20 @@ subdir('fuzz')
 subdir('stand_in')
 subdir('api')
 subdir('gpu')
+subdir('hosts')
 subdir('nccl')
 subdir('compatibility')
 subdir('transports/ucx')
 subdir('transports/verbs')
+
+if 'tls' in modules
+  module_libs += custom_target(
+    input: module_lib_named['tls'],
+    output: 'libringlet-tls.so',
+    command: link_beside,
+    build_by_default: true,
+  )
+endif
 
 # TSan would take minutes to find nothing in these: they have one thread, or repeat the same
 # hand-overs with other numbers.

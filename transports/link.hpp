@@ -63,6 +63,9 @@ class RemoteAccess {
   // a payload may land in it if it is no longer than the landing. The memory must outlive the link.
   // Throws with the reason if the NIC cannot reach it.
   virtual void attach(RegisteredMemory& memory) = 0;
+  // Lets a later frame start on its way, where 1 stands for the one after the next. The same
+  // landing must then be given to receive, when that frame's turn comes.
+  virtual void prefetch(std::uint32_t ahead, std::span<std::byte> landing) = 0;
 
  protected:
   ~RemoteAccess() = default;
@@ -79,6 +82,9 @@ class Link {
   virtual Ticket end_send() = 0;
   // Makes progress. A call is not complete until its tickets are returned.
   virtual bool returned(Ticket ticket) = 0;
+  // The same for a caller who is in no hurry. A link that would have to copy the payload to return
+  // the ticket now says no instead, and wakes nobody when that changes.
+  virtual bool returned_by_now(Ticket ticket) { return returned(ticket); }
 
   // The next frame, which is then held until release; or null. The payload of a data frame that is
   // exactly as long as `landing` may arrive there, so pass the same span until it has.
@@ -89,7 +95,8 @@ class Link {
 
   // To sleep: arm, try once more, poll the result, and disarm with what poll found. Once the link
   // has closed, arm gives nothing and needs no disarm. Frames that arrived before can still be
-  // received.
+  // received. While the link is being mended the result has no descriptor, and the communicator's
+  // doorbell rings instead.
   virtual std::optional<pollfd> arm(unsigned interests) = 0;
   virtual void disarm(short found) = 0;
 

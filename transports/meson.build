@@ -29,13 +29,16 @@ if verbs_dep.found()
   modules += {
     'verbs': static_library(
       'ringlet_verbs',
-      'out_of_band.cpp',
       'verbs/choice.cpp',
+      'verbs/frames.cpp',
       'verbs/gpu_direct.cpp',
+      'verbs/keeper.cpp',
+      'verbs/layout.cpp',
       'verbs/module.cpp',
       'verbs/nic.cpp',
       'verbs/ports.cpp',
       'verbs/queue_pair.cpp',
+      'verbs/routes.cpp',
       'verbs/verbs_link.cpp',
       dependencies: [net_dep, verbs_dep],
       kwargs: layer,

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
 #include <filesystem>
 #include <map>
@@ -23,7 +24,7 @@ namespace ringlet::core {
 namespace {
 
 // Nominal figures for 100 Gbit/s. They must not depend on the hardware, or ranks could disagree.
-constexpr Transport verbs_terms{"verbs", false, 2.5e-6, 12e9, nullptr};
+constexpr Transport verbs_terms{"verbs", false, 2.5e-6, 12e9, nullptr, nullptr, true};
 constexpr Transport ucx_terms{"ucx", false, 3e-6, 6e9, nullptr};
 
 class LibraryServices final : public ModuleServices {
@@ -88,8 +89,9 @@ Process& process() {
 std::string key_of(const char* name, const Settings& settings) {
   cpu_set_t processors{};
   sched_getaffinity(0, sizeof processors, &processors);
-  return fmt::format("{} {} {} {} {} {}", name, getpid(), settings.names_transports(),
-                     settings.ib_gid_index, quote(settings.ib_ports),
+  const RdmaSettings& rdma = settings.rdma;
+  return fmt::format("{} {} {} {} {} {} {} {}", name, getpid(), settings.names_transports(),
+                     rdma.gid_index, rdma.partition_index, rdma.partition_key, quote(rdma.ports),
                      hash_text({reinterpret_cast<char*>(&processors), sizeof processors}));
 }
 
@@ -136,6 +138,19 @@ std::vector<Finding> survey_transports(const Settings& settings) {
   std::vector<Finding> findings;
   if (allows(names, "shm")) findings.push_back({"shm", &shm_transport, ""});
 
+  if (settings.encrypt) {
+    constexpr const char* reason = "RINGLET_ENCRYPT is set, and only TCP can be encrypted";
+    static std::atomic_flag warned;
+    if ((has_rdma || has_aries) && allows(names, "verbs") && !settings.names_transports() &&
+        !warned.test_and_set())
+      log(RINGLET_LOG_WARNING, "RDMA is left out: {}", reason);
+    for (const char* name : {"verbs", "ucx"}) {
+      if (allows(names, name)) findings.push_back({name, nullptr, reason});
+    }
+    if (allows(names, "tcp")) findings.push_back({"tcp", &tcp_transport, ""});
+    return findings;
+  }
+
   bool needs_ucx = has_aries;
   if (allows(names, "verbs") && !has_rdma) {
     findings.push_back({"verbs", nullptr, "this host has no RDMA device"});
@@ -144,7 +159,7 @@ std::vector<Finding> survey_transports(const Settings& settings) {
     findings.push_back(probe.finding());
     // UCX must not take a device that the settings rule out, and would meet the same limits.
     needs_ucx |=
-        probe.error && probe.error->code() == RINGLET_ERROR_SYSTEM && settings.ib_ports.empty();
+        probe.error && probe.error->code() == RINGLET_ERROR_SYSTEM && settings.rdma.ports.empty();
   }
 
   if (!settings.names_transports() && !needs_ucx && allows(names, "ucx")) {

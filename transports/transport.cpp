@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <tuple>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "transports/cuda_ipc/handshake.hpp"
 #include "transports/provider.hpp"
@@ -14,6 +16,8 @@ namespace {
 // Links may share the descriptor that they sleep on, so one may take in another's wake-up. It then
 // has the others look again.
 const char links_under_test = 0;
+// A link that is mended during its test has no doorbell yet to tell of that.
+constexpr double look_seconds = 0.1;
 
 template <typename Condition>
 Task<> until(Reactor& reactor, Link& link, unsigned interests, Deadline deadline,
@@ -21,14 +25,25 @@ Task<> until(Reactor& reactor, Link& link, unsigned interests, Deadline deadline
   while (!condition()) {
     if (Clock::now() >= deadline) fail(RINGLET_ERROR_PEER, "the link's test got no answer in time");
     const std::optional<pollfd> target = link.arm(interests);
-    if (!target) fail(RINGLET_ERROR_PEER, "the link closed during its test");
+    if (!target) throw Interrupted("the link closed during its test");
     bool ready = false;
+    const Deadline next_look = std::min(deadline, after(look_seconds));
     if (!condition())
-      ready = co_await reactor.ready(target->fd, target->events, deadline, &links_under_test);
+      ready = co_await reactor.ready(target->fd, target->events, next_look, &links_under_test);
     link.disarm(ready ? target->events : 0);
     if (ready) reactor.notify(&links_under_test);
   }
 }
+
+struct Abandon {
+  void operator()(Link* link) const {
+    try {
+      link->abandon();
+    } catch (const Error& error) {
+      log(RINGLET_LOG_DEBUG, "a link that failed its test could not be given up: {}", error.what());
+    }
+  }
+};
 
 std::byte pattern(std::size_t position, bool from_dialer) {
   return static_cast<std::byte>(position * 131 + position / 251 + (from_dialer ? 7 : 101));
@@ -73,10 +88,13 @@ Task<std::unique_ptr<Link>> open_link(Reactor& reactor, const Transport& transpo
                           ? transport.provider->establish(reactor, std::move(connection), terms)
                           : transport.establish(std::move(connection), terms);
   std::unique_ptr<Link> link = co_await establishing;
+  // A link that fails its test, or whose test is cancelled, must not wait for its frames to arrive.
+  std::unique_ptr<Link, Abandon> unproved(link.get());
   const auto bytes = static_cast<std::uint32_t>(std::min<std::size_t>(terms.piece_bytes, 4096));
   co_await exchange_pattern(reactor, *link, terms, bytes);
   // The second frame tells each end that the other found the first one intact.
   co_await exchange_pattern(reactor, *link, terms, 1);
+  std::ignore = unproved.release();
   co_return link;
 }
 

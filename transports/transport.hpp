@@ -3,24 +3,43 @@
 #pragma once
 
 #include <memory>
+#include <numeric>
 #include <string>
 #include <vector>
 
-#include "net/connection.hpp"
+#include "net/stream.hpp"
+#include "topology/nic_order.hpp"
 #include "transports/link.hpp"
 
 namespace ringlet::core {
-
-class Linger;
 
 struct LinkTerms {
   bool dialed = false;  // true at exactly one end
   std::size_t piece_bytes = 0;
   Deadline deadline = never;
-  int rail = 0;  // which of the rank's nearest NICs to use, where a link has only one
   const Settings* settings = nullptr;
-  int numa_node = -1;                        // the rank's, if it is bound to one
-  std::shared_ptr<Linger> linger = nullptr;  // for TCP links, if any
+  // Of devices with these names. Without it, all are equally good and come in the order given.
+  std::function<NicOrder(const std::vector<std::string>& names)> order_nics = nullptr;
+  // Takes over one of the link's connections, to mend it and to see its last bytes delivered.
+  // `on_change`, if set, is called on the reactor's thread as MendingTerms says.
+  std::function<std::shared_ptr<Stream>(Connection, std::function<void()> on_change)> keep =
+      nullptr;
+  // Runs a task on the reactor, at most until the communicator is destroyed.
+  std::function<void(Task<>)> spawn = nullptr;
+  std::string peer = "the peer";  // for messages
+
+  NicOrder nics(const std::vector<std::string>& names) const {
+    if (order_nics) return order_nics(names);
+    NicOrder order{std::vector<int>(names.size()), static_cast<int>(names.size()),
+                   std::vector<bool>(names.size(), true)};
+    std::iota(order.indices.begin(), order.indices.end(), 0);
+    return order;
+  }
+  std::shared_ptr<Stream> stream(Connection connection,
+                                 std::function<void()> on_change = nullptr) const {
+    return keep ? keep(std::move(connection), std::move(on_change))
+                : plain_stream(std::move(connection));
+  }
 };
 
 class Provider;
@@ -32,6 +51,7 @@ struct Transport {
   double bandwidth;  // bytes per second
   Task<std::unique_ptr<Link>> (*establish)(Connection connection, LinkTerms terms);
   Provider* provider = nullptr;  // stands in for `establish` if the transport is a module
+  bool mends = false;            // its links outlive their connections
 };
 
 // Best first.

@@ -65,7 +65,7 @@ std::pair<End, End> open_ends(const Transport& transport, const Settings& settin
       Descriptor socket = co_await std::move(dialing);
       connection.emplace(co_await Connection::dialed(reactor, std::move(socket), identity, limit));
     }
-    const LinkTerms terms{dials, piece_bytes, limit, 0, &settings};
+    const LinkTerms terms{dials, piece_bytes, limit, &settings};
     co_return co_await open_link(reactor, transport, std::move(*connection), terms);
   };
   auto listening = open(false);

@@ -1,6 +1,7 @@
 #include "base/descriptor.hpp"
 
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/error.hpp"
@@ -30,6 +31,16 @@ void Doorbell::ring() const { eventfd_write(event_.get(), 1); }
 void Doorbell::clear() const {
   eventfd_t rings = 0;
   eventfd_read(event_.get(), &rings);
+}
+
+void raise_descriptor_limit() {
+  // Enough for the largest job. A program that closes every possible descriptor would suffer more.
+  constexpr rlim_t enough = 1 << 17;
+  static std::atomic_flag raised;
+  rlimit limit{};
+  if (raised.test_and_set() || getrlimit(RLIMIT_NOFILE, &limit) < 0) return;
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min(limit.rlim_max, enough));
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 void sleep_on(std::span<pollfd> descriptors, Deadline deadline) {

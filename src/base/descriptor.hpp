@@ -47,6 +47,9 @@ class Doorbell {
   Descriptor event_;
 };
 
+// Raises the process's soft limit on open files towards its hard limit, at the first call only.
+void raise_descriptor_limit();
+
 // Returns when a descriptor is ready, the deadline passes or a signal arrives.
 void sleep_on(std::span<pollfd> descriptors, Deadline deadline);
 

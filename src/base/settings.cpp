@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cstdlib>
 #include <mutex>
 #include <set>
@@ -105,10 +106,36 @@ bool read_family(Settings& settings, Text text) {
   return settings.family != Family::any || word == "any" || word == "auto";
 }
 
-bool read_gid_index(Settings& settings, Text text) {
-  const std::int64_t index = normalize(text) == "auto" ? -1 : parse_integer(text).value_or(-2);
-  settings.ib_gid_index = static_cast<int>(index);
-  return index >= -1 && index <= 255;
+bool read_rdma_ports(Settings& settings, Text text) {
+  settings.rdma.ports = text;
+  return true;
+}
+
+// In decimal, or in hexadecimal after 0x, as partition keys are written.
+template <int RdmaSettings::*member, int lowest, int highest>
+bool read_rdma_number(Settings& settings, Text text) {
+  const std::string word = normalize(text);
+  std::int64_t number = word == "auto" ? RdmaSettings().*member : parse_integer(text).value_or(-2);
+  const char* const end = word.data() + word.size();
+  if (word.starts_with("0x") && std::from_chars(word.data() + 2, end, number, 16).ptr != end)
+    return false;
+  settings.rdma.*member = static_cast<int>(number);
+  return number >= lowest && number <= highest;
+}
+
+bool read_retry_timeout(Settings& settings, Text text) {
+  settings.rdma.retry_timeout = parse_seconds(text).value_or(0);
+  return settings.rdma.retry_timeout > 0;
+}
+
+bool read_relaxed_ordering(Settings& settings, Text text) {
+  settings.rdma.relaxed_ordering = parse_bool(text).value_or(false);
+  return parse_bool(text).has_value();
+}
+
+bool read_gpu_direct(Settings& settings, Text text) {
+  settings.gpu_direct_far = normalize(text) == "always";
+  return read_flag<&Settings::gpu_direct>(settings, settings.gpu_direct_far ? "1" : text);
 }
 
 bool read_message_order(Settings& settings, Text text) {
@@ -129,6 +156,8 @@ constexpr Variable variables[] = {
      read_transports},
     {"RINGLET_DETERMINISTIC", "1 or 0", "0", read_flag<&Settings::deterministic>},
     {"RINGLET_BATCH_INVARIANT", "1 or 0", "0", read_flag<&Settings::batch_invariant>},
+    {"RINGLET_MEASURE", "1 or 0", "1", read_flag<&Settings::measure>},
+    {"RINGLET_ENCRYPT", "1 or 0", "0", read_flag<&Settings::encrypt>},
     {"RINGLET_PIECE_SIZE", "a multiple of 64 bytes from 256 to 4MiB", "auto", read_piece_size},
     {"RINGLET_GPU_BLOCKS", "a number from 2 to 64", "auto",
      read_count<&Settings::gpu_blocks, 2, max_collective_blocks>},
@@ -145,9 +174,22 @@ constexpr Variable variables[] = {
     {"RINGLET_SOCKET_FAMILY", "ipv4, ipv6 or any", "any", read_family},
     {"RINGLET_TCP_SOCKETS", "a number from 1 to 16", "auto",
      read_count<&Settings::tcp_sockets, 1, 16>},
-    {"RINGLET_IB_HCA", "", "", read_text<&Settings::ib_ports>},
-    {"RINGLET_IB_GID_INDEX", "a number from 0 to 255, or auto", "auto", read_gid_index},
-    {"RINGLET_GPU_DIRECT", "1 or 0", "1", read_flag<&Settings::gpu_direct>},
+    {"RINGLET_IB_HCA", "", "", read_rdma_ports},
+    {"RINGLET_IB_GID_INDEX", "a number from 0 to 255, or auto", "auto",
+     read_rdma_number<&RdmaSettings::gid_index, -1, 255>},
+    {"RINGLET_IB_TC", "a number from 0 to 255", "auto",
+     read_rdma_number<&RdmaSettings::traffic_class, 0, 255>},
+    {"RINGLET_IB_SL", "a number from 0 to 15", "auto",
+     read_rdma_number<&RdmaSettings::service_level, 0, 15>},
+    {"RINGLET_IB_PKEY", "an index into the port's table of partitions, from 0 to 65535", "auto",
+     read_rdma_number<&RdmaSettings::partition_index, 0, 0xffff>},
+    {"RINGLET_IB_PKEY_VALUE", "a partition key of 16 bits, such as 0x8001", "auto",
+     read_rdma_number<&RdmaSettings::partition_key, 0, 0xffff>},
+    {"RINGLET_IB_RETRY_TIMEOUT", "a time above 0, such as 30 or 2min", "30", read_retry_timeout},
+    {"RINGLET_IB_RELAXED_ORDERING", "1 or 0", "1", read_relaxed_ordering},
+    {"RINGLET_IB_QUEUE_PAIRS", "a number from 1 to 16", "auto",
+     read_rdma_number<&RdmaSettings::queue_pairs, 1, max_queue_pairs>},
+    {"RINGLET_GPU_DIRECT", "1, 0 or always", "1", read_gpu_direct},
     {"RINGLET_GPU_GRAPH_EVENTS", "1 or 0", "1", read_flag<&Settings::gpu_graph_events>},
     {"RINGLET_GPU_MESSAGE_ORDER", "communicator or peer", "communicator", read_message_order},
     {"RINGLET_SIMD", "", "auto", read_simd},
@@ -221,10 +263,11 @@ std::string Settings::shared_part() const {
   };
   return fmt::format(
       "RINGLET_ALGO={} RINGLET_TRANSPORTS={} RINGLET_DETERMINISTIC={:d} "
-      "RINGLET_BATCH_INVARIANT={:d} RINGLET_PIECE_SIZE={} "
+      "RINGLET_BATCH_INVARIANT={:d} RINGLET_MEASURE={:d} RINGLET_ENCRYPT={:d} "
+      "RINGLET_PIECE_SIZE={} "
       "RINGLET_GPU_BLOCKS={} RINGLET_TUNING={} version={}.{}.{}",
-      canonical(algorithms), canonical(transports), deterministic, batch_invariant,
-      piece_bytes == 0 ? "auto" : std::to_string(piece_bytes),
+      canonical(algorithms), canonical(transports), deterministic, batch_invariant, measure,
+      encrypt, piece_bytes == 0 ? "auto" : std::to_string(piece_bytes),
       gpu_blocks == 0 ? "auto" : std::to_string(gpu_blocks),
       tuning_digest == 0 ? "none" : fmt::format("<costs-{:08x}>", tuning_digest >> 32),
       RINGLET_VERSION_MAJOR, RINGLET_VERSION_MINOR, RINGLET_VERSION_PATCH);

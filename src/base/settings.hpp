@@ -15,6 +15,21 @@ inline constexpr std::size_t max_piece_bytes = std::size_t{4} << 20;
 
 enum class Family { any, ipv4, ipv6 };
 
+inline constexpr int max_queue_pairs = 16;
+
+// What an RDMA fabric may ask of its users.
+struct RdmaSettings {
+  std::string ports;
+  int gid_index = -1;  // on RoCE; -1: the best that works
+  int traffic_class = 0;
+  int service_level = 0;
+  int partition_index = 0;
+  int partition_key = 0;  // unless it is 0, it decides instead of the index
+  double retry_timeout = 30;
+  bool relaxed_ordering = true;
+  int queue_pairs = 1;
+};
+
 struct Settings {
   // These change plans, so all ranks must agree on them. The layers that own the names of
   // algorithms and transports check them, with require_known.
@@ -22,6 +37,8 @@ struct Settings {
   std::vector<std::string> transports;  // empty: all; if each starts with ^, all but those
   bool deterministic = false;
   bool batch_invariant = false;
+  bool measure = true;
+  bool encrypt = false;
   std::size_t piece_bytes = 0;      // 0: the planner's choice
   int gpu_blocks = 0;               // 0: the planner's choice
   std::string tuning;               // a path, which may differ if the file does not
@@ -36,9 +53,9 @@ struct Settings {
   std::string interfaces;
   Family family = Family::any;
   int tcp_sockets = 0;  // for each pair of interfaces; 0: by their speed
-  std::string ib_ports;
-  int ib_gid_index = -1;  // -1: the best that works
+  RdmaSettings rdma;
   bool gpu_direct = true;
+  bool gpu_direct_far = false;  // beyond a PCIe switch too
   bool gpu_graph_events = true;
   bool gpu_messages_by_peer = false;
   std::string simd;  // empty: the best

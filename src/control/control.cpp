@@ -11,26 +11,21 @@ namespace {
 constexpr double greeting_seconds = 60;
 constexpr std::chrono::milliseconds join_tick(20);
 
-LinkTerms with_linger(LinkTerms terms, std::shared_ptr<Linger> linger) {
-  terms.linger = std::move(linger);
-  return terms;
-}
-
 }  // namespace
 
 Control::Control(const Roster& roster, ErrorState& errors, const CallSequence& calls,
                  Presence presence, std::vector<const Transport*> transports,
                  const LinkTerms& terms, Deadline deadline)
-    : presence_(std::move(presence)),
+    : presence_(std::make_shared<Presence>(std::move(presence))),
       calls_(calls),
-      linger_(Linger::make(terms.settings->timeout, terms.settings->peer_timeout)),
-      context_(presence_.thread().reactor, roster, errors),
-      links_(context_, std::move(transports), with_linger(terms, linger_)),
+      linger_(Linger::make(terms.settings->timeout)),
+      context_(presence_->thread().reactor, roster, errors),
+      links_(context_, std::move(transports), terms, &presence_->thread().mender, linger_),
       inquiry_(context_, calls),
       connections_(context_),
       regroup_(context_, inquiry_) {
   try {
-    ControlThread& thread = presence_.thread();
+    ControlThread& thread = presence_->thread();
     errors.connect(
         [&thread, this](const Notice& notice) { thread.mesh.spread(context_.key(), notice); },
         [this] {
@@ -53,14 +48,18 @@ Control::Control(const Roster& roster, ErrorState& errors, const CallSequence& c
   }
 }
 
-Control::~Control() { leave(); }
+Control::~Control() {
+  leave();
+  linger_->keep(presence_);
+}
 
 // Afterwards the control thread no longer touches this object.
 void Control::leave() {
   {
     const Reactor::Pause pause(context_.reactor);
     context_.tasks.cancel();
-    presence_.thread().remove(context_.key());
+    presence_->thread().mender.forget(&context_);
+    presence_->thread().remove(context_.key());
   }
   context_.errors.connect(nullptr, nullptr);
 }
@@ -81,17 +80,25 @@ void Control::join_mesh(Deadline deadline) {
   met_all_neighbours_ = met_all.get();
 }
 
+Task<bool> Control::call_neighbour(int peer) {
+  Mesh& mesh = presence_->thread().mesh;
+  bool met = co_await mesh.join(context_, peer);
+  // A channel cannot be mended until both ends have it.
+  if (!met && !context_.roster.shares_host(peer)) met = co_await mesh.join(context_, peer);
+  co_return met;
+}
+
 Task<> Control::call_neighbours(std::shared_ptr<std::promise<bool>> outcome) {
   const Roster& roster = context_.roster;
   std::list<Task<bool>> joins;
   for (int distance = 1; distance < roster.size(); distance *= 2)
-    joins.push_back(
-        presence_.thread().mesh.join(context_, (roster.rank + distance) % roster.size()));
+    joins.push_back(call_neighbour((roster.rank + distance) % roster.size()));
   bool met_all = true;
   for (Task<bool>& join : joins) {
     const bool met = co_await join;
     met_all = met_all && met;
   }
+  context_.network_has_worked = met_all;
   outcome->set_value(met_all);
 }
 
@@ -112,7 +119,7 @@ Task<> Control::dispatch(Connection connection, std::optional<Error> shortage) {
   // An inquiry gives its descriptor back at once.
   if (shortage && purpose != Purpose::inquiry) context_.errors.fail_here(*shortage);
   if (purpose == Purpose::mesh) {
-    presence_.thread().mesh.accept(std::move(connection), context_, peer, request);
+    presence_->thread().mesh.accept(std::move(connection), context_, peer, request);
   } else if (purpose == Purpose::link && !shortage) {
     co_await links_.answer(std::move(connection), peer, request);
   } else if (purpose == Purpose::inquiry) {

@@ -40,11 +40,12 @@ class Control final : Resident {
   Task<std::string> describe_status() override;
 
   void join_mesh(Deadline deadline);
+  Task<bool> call_neighbour(int peer);
   Task<> call_neighbours(std::shared_ptr<std::promise<bool>> outcome);
   Task<> dispatch(Connection connection, std::optional<Error> shortage);
   void leave();
 
-  Presence presence_;
+  std::shared_ptr<Presence> presence_;  // shared with the Linger at the end
   const CallSequence& calls_;
   std::shared_ptr<Linger> linger_;
   ControlContext context_;

@@ -112,7 +112,8 @@ std::shared_ptr<Listener> ControlThread::local_listener() {
 
 Task<> ControlThread::serve(const Descriptor& socket) {
   const auto admit = [this](Caller caller) {
-    if (Resident* resident = find(caller.key)) resident->admit(std::move(caller));
+    if (Resident* resident = find(caller.key)) return resident->admit(std::move(caller));
+    mender.answer(caller.key, std::move(caller.connection));
   };
   return accept_connections(reactor, socket,
                             {[this](std::uint64_t key) { return identify(key); }, admit,
@@ -120,13 +121,14 @@ Task<> ControlThread::serve(const Descriptor& socket) {
 }
 
 Task<Identity> ControlThread::identify(std::uint64_t key) {
-  if (exiting_) fail(RINGLET_ERROR_PEER, "this process is exiting");
+  if (const std::optional<Identity> stream = mender.identity_of(key)) co_return *stream;
+  if (exiting_) throw Gone("this process is exiting");
   while (find(key) == nullptr) {
-    if (!residents_.contains(key)) fail(RINGLET_ERROR_PEER, "it asked for a rank that is not here");
+    if (!residents_.contains(key)) throw Gone("it asked for a rank that is not here");
     co_await reactor.wait_for(&residents_);
   }
   const Roster& roster = find(key)->context().roster;
-  co_return Identity{roster.secret, roster.rank, key};
+  co_return Identity{roster.secret, roster.rank, key, roster.peers[roster.rank].encrypts};
 }
 
 void ControlThread::expect(std::uint64_t key) {

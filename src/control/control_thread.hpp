@@ -41,7 +41,8 @@ class ControlThread {
   ~ControlThread();
 
   Reactor reactor;
-  Mesh mesh{reactor};
+  Mender mender{reactor};
+  Mesh mesh{reactor, mender};
 
   // From any thread. Peers then find this process's ranks gone.
   void turn_callers_away() { exiting_ = true; }

@@ -9,6 +9,7 @@ namespace ringlet::core {
 namespace {
 
 constexpr double answer_seconds = 1;
+constexpr double retry_seconds = 0.005;
 
 // Whether the call cannot have completed on `rank` unless `peer` made it too.
 bool proves_presence(const Signature& signature, int rank, int peer) {
@@ -111,9 +112,19 @@ Task<Inquiry::Status> Inquiry::ask(int peer, std::uint32_t call) {
   const bool local = context_.roster.shares_host(peer);
   Status status;
   try {
-    Connection connection =
-        co_await context_.call(peer, local, Purpose::inquiry, details, deadline);
-    const std::string bytes = co_await connection.receive(deadline);
+    std::string bytes;
+    for (bool answered = false; !answered;) {
+      try {
+        Connection connection =
+            co_await context_.call(peer, local, Purpose::inquiry, details, deadline);
+        bytes = co_await connection.receive(deadline);
+        answered = true;
+      } catch (const Interrupted&) {
+        // Over a network, a broken connection does not show that the peer is gone.
+        if (local || Clock::now() >= deadline || context_.errors.is_lost(peer)) throw;
+      }
+      if (!answered) co_await context_.reactor.sleep(after(retry_seconds));
+    }
     Reader reply(bytes);
     status.latest = reply.get<std::uint32_t>();
     status.latest_text = reply.get_text();

@@ -99,8 +99,11 @@ std::optional<HostAndPort> read_root(const Settings& settings, const Dialect& di
 }
 
 Meeting meeting_by_name(const Settings& settings) {
-  return {
-      .secret = Secret().derive(settings.secret), .root_may_be_late = true, .root_is_rank_0 = true};
+  return {.secret = Secret().derive(settings.secret),
+          .root_may_be_late = true,
+          .root_is_rank_0 = true,
+          .encrypted = settings.encrypt,
+          .family = settings.family};
 }
 
 }  // namespace
@@ -127,10 +130,13 @@ LaunchedJob read_launcher(const Settings& settings) {
 
 LaunchedJob launcher_at(const HostAndPort& root, int rank, int size, const Settings& settings) {
   LaunchedJob launcher{rank, size, meeting_by_name(settings), root.host, names_loopback(root.host)};
-  Endpoint& endpoint = launcher.meeting.root = {resolve(root.host, settings.family), root.port};
-  // "localhost" resolves to ::1 even where IPv6 is switched off.
-  std::stable_partition(endpoint.addresses.begin(), endpoint.addresses.end(),
-                        [](const Address& address) { return address.family() == Family::ipv4; });
+  launcher.meeting.root_name = root.host;
+  launcher.meeting.root.port = root.port;
+  try {
+    launcher.meeting.resolve_root();
+  } catch (const Error& error) {
+    if (error.code() != RINGLET_ERROR_PEER || launcher.loopback) throw;  // else set-up tries again
+  }
   return launcher;
 }
 

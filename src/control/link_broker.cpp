@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "control/losses.hpp"
+#include "transports/tcp/linger.hpp"
 
 namespace ringlet::core {
 namespace {
@@ -14,6 +15,8 @@ constexpr std::string_view go_ahead = "go";
 constexpr std::string_view crossed = "crossed";
 constexpr std::string_view already_made = "made";
 constexpr double retry_seconds = 0.02;
+// How often a link's connection may break while the link is made.
+constexpr int most_interruptions = 8;
 
 struct Counted {
   explicit Counted(int& counter) : count(++counter) {}
@@ -22,18 +25,74 @@ struct Counted {
   int& count;
 };
 
+// The launcher's number is the same in every communicator, so that groups of one rank a host do
+// not all take the first NIC.
+int turn_of(const Roster& roster) {
+  for (const char* name :
+       {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"}) {
+    const std::int64_t number = parse_integer(environment_variable(name).value_or("")).value_or(-1);
+    if (number >= 0 && number < RINGLET_MAX_RANKS && roster.ranks_in_this_process() == 1)
+      return static_cast<int>(number);
+  }
+  const std::vector<int> neighbours = roster.ranks_on_host_of(roster.rank);
+  return static_cast<int>(std::ranges::find(neighbours, roster.rank) - neighbours.begin());
+}
+
 }  // namespace
 
 LinkBroker::LinkBroker(ControlContext& context, std::vector<const Transport*> transports,
-                       const LinkTerms& terms)
-    : context_(context), transports_(std::move(transports)), terms_(terms) {}
+                       LinkTerms terms, Mender* mender, std::shared_ptr<Linger> linger)
+    : context_(context),
+      transports_(std::move(transports)),
+      terms_(std::move(terms)),
+      mender_(mender),
+      linger_(std::move(linger)),
+      nic_user_{"", allowed_processors(), turn_of(context.roster)} {}
 
-// A host's ranks take its NICs in turn, and so do a rank's channels.
-LinkTerms LinkBroker::terms_for(LinkKey key, bool dialed) const {
+void LinkBroker::set_gpu(std::string bus_id) {
+  const std::lock_guard lock(mutex_);
+  gpu_bus_id_ = std::move(bus_id);
+}
+
+LinkTerms LinkBroker::terms_for(LinkKey key, bool dialed) {
   LinkTerms terms = terms_;
   terms.dialed = dialed;
-  terms.rail += key.channel;
+  terms.peer = context_.roster.describe(key.peer);
+  terms.order_nics = [this, key](const std::vector<std::string>& names) {
+    LocalNicUser user = nic_user_;
+    if (key.channel < channel_count)
+      return order_local_nics(user, names, std::max(key.channel - lane_channel(0), 0));
+    {
+      const std::lock_guard lock(mutex_);
+      user.gpu_bus_id = gpu_bus_id_;
+    }
+    return order_local_nics(user, names, key.channel - proxy_channel(0));
+  };
+  if (mender_ == nullptr) return terms;
+  terms.keep = [this, key](Connection connection, std::function<void()> on_change) {
+    return keep(std::move(connection), key.peer, std::move(on_change));
+  };
+  terms.spawn = [this](Task<> task) { context_.tasks.spawn(std::move(task)); };
   return terms;
+}
+
+std::shared_ptr<Stream> LinkBroker::keep(Connection connection, int peer,
+                                         std::function<void()> on_change) {
+  MendingTerms terms = context_.mending_terms(peer, "link");
+  terms.owner = &context_;
+  terms.on_change = [this, peer, also = std::move(on_change)](const Stream& stream) {
+    if (const std::optional<Stream::End> end = stream.end()) report_end(context_, peer, *end);
+    if (also) also();
+    context_.doorbell.ring();
+  };
+  std::shared_ptr<Stream> stream = mender_->adopt(std::move(connection), std::move(terms));
+  try {
+    linger_->add(stream);
+  } catch (...) {
+    stream->close();
+    throw;
+  }
+  return stream;
 }
 
 void LinkBroker::request(LinkKey key) {
@@ -78,8 +137,10 @@ Task<> LinkBroker::obtain(LinkKey key) {
     if (result.failure && is_own_fault(*result.failure) && state.answering == 0 && !state.made)
       throw Error(*state.own_fault);
     co_await context_.reactor.sleep(after(result.failure ? notice_seconds : retry_seconds));
-    // The peer may have made the link from its end, used it and left.
-    if (!result.failure || state.made || state.answering > 0) continue;
+    // The peer may be making the link from its end, or have made it, used it and left.
+    while (result.failure && state.answering > 0)
+      co_await context_.reactor.sleep(after(retry_seconds));
+    if (!result.failure || state.made) continue;
     if (result.outcome == Outcome::one_sided && state.own_fault) throw Error(*state.own_fault);
     if (is_own_fault(*result.failure)) continue;
     const std::string reasons = result.failure->what();
@@ -87,16 +148,15 @@ Task<> LinkBroker::obtain(LinkKey key) {
   }
 }
 
-Task<LinkBroker::DialResult> LinkBroker::dial(LinkKey key) {
+Task<LinkBroker::DialResult> LinkBroker::dial_over(LinkKey key, const Transport& transport,
+                                                   std::string earlier_failures) {
   const LinkTerms terms = terms_for(key, true);
-  std::vector<std::string> reasons;
-  ringlet_result_t code = RINGLET_ERROR_PEER;
-  for (const Transport* transport : transports_) {
-    if (!can_use(*transport, key.peer)) continue;
+  const std::string details = Writer().put(key.channel).put_text(transport.name).bytes();
+  for (int interruptions = 0;; ++interruptions) {
+    Connection connection =
+        co_await context_.call(key.peer, transport.local, Purpose::link, details, never);
     try {
-      const std::string details = Writer().put(key.channel).put_text(transport->name).bytes();
-      Connection connection =
-          co_await context_.call(key.peer, transport->local, Purpose::link, details, never);
+      if (transport.mends) ControlContext::expect_answers(connection);
       const std::string reply = co_await connection.receive(never);
       if (reply == crossed) co_return DialResult{Outcome::crossed, std::nullopt};
       if (reply != go_ahead) {
@@ -104,13 +164,29 @@ Task<LinkBroker::DialResult> LinkBroker::dial(LinkKey key) {
         co_return DialResult{Outcome::one_sided, failure};
       }
       const Counted opening(states_[key].opening);
-      auto link = co_await open_link(context_.reactor, *transport, std::move(connection), terms);
-      if (!reasons.empty()) {
+      auto link = co_await open_link(context_.reactor, transport, std::move(connection), terms);
+      if (!earlier_failures.empty()) {
         log(RINGLET_LOG_WARNING, "rank {} falls back to {} for rank {}, after {}",
-            context_.roster.rank, transport->name, key.peer, join(reasons, "; "));
+            context_.roster.rank, transport.name, key.peer, earlier_failures);
       }
-      deliver(key, *transport, std::move(link));
+      deliver(key, transport, std::move(link));
       co_return DialResult{Outcome::made, std::nullopt};
+    } catch (const Interrupted&) {
+      if (!transport.mends || interruptions == most_interruptions || context_.errors.failed())
+        throw;
+    }
+  }
+}
+
+Task<LinkBroker::DialResult> LinkBroker::dial(LinkKey key) {
+  std::vector<std::string> reasons;
+  ringlet_result_t code = RINGLET_ERROR_PEER;
+  for (const Transport* transport : transports_) {
+    if (!can_use(*transport, key.peer)) continue;
+    try {
+      const std::string earlier_failures = join(reasons, "; ");
+      DialResult result = co_await dial_over(key, *transport, earlier_failures);
+      co_return result;
     } catch (...) {
       const Error error = current_error();
       code = error.code();
@@ -130,6 +206,7 @@ Task<> LinkBroker::answer(Connection connection, int peer, Reader request) {
   const auto transport = std::find_if(transports_.begin(), transports_.end(),
                                       [&](const Transport* known) { return known->name == name; });
   Reader::require(transport != transports_.end());
+  if ((*transport)->mends) ControlContext::expect_answers(connection);
   State& state = states_[key];
   // An attempt that the peer has given up may still succeed at this end. That must be known first,
   // or there would be two links.

@@ -6,9 +6,12 @@
 
 #include "base/step.hpp"
 #include "control/context.hpp"
+#include "topology/nic_choice.hpp"
 #include "transports/transport.hpp"
 
 namespace ringlet::core {
+
+class Linger;
 
 // Two ranks have a link for point-to-point calls, and one for each lane.
 inline constexpr int channel_count = 1 + max_lanes;
@@ -26,8 +29,9 @@ struct LinkKey {
 
 class LinkBroker {
  public:
-  LinkBroker(ControlContext& context, std::vector<const Transport*> transports,
-             const LinkTerms& terms);
+  // On the rank's own thread, whose processors decide which NICs are near.
+  LinkBroker(ControlContext& context, std::vector<const Transport*> transports, LinkTerms terms,
+             Mender* mender = nullptr, std::shared_ptr<Linger> linger = nullptr);
 
   // ---- From any thread ----
 
@@ -35,6 +39,8 @@ class LinkBroker {
   void request(LinkKey key);
   bool has_news() const { return has_news_.load(std::memory_order_relaxed); }
   std::vector<std::pair<LinkKey, std::unique_ptr<Link>>> take_news();
+  // Before the proxy's first link, whose NIC depends on it.
+  void set_gpu(std::string bus_id);
   // The proxy polls for its links, so they ring no doorbell. Null until it is made.
   std::unique_ptr<Link> take_for_proxy(LinkKey key);
   // Of that channel, or else of the host's first. "" while there is no link.
@@ -63,7 +69,9 @@ class LinkBroker {
     std::optional<Error> failure;  // if it is one-sided or has failed
   };
 
-  LinkTerms terms_for(LinkKey key, bool dialed) const;
+  LinkTerms terms_for(LinkKey key, bool dialed);
+  std::shared_ptr<Stream> keep(Connection connection, int peer, std::function<void()> on_change);
+  Task<DialResult> dial_over(LinkKey key, const Transport& transport, std::string earlier_failures);
   Task<> obtain(LinkKey key);
   Task<DialResult> dial(LinkKey key);
   bool can_use(const Transport& transport, int peer) const;
@@ -73,9 +81,13 @@ class LinkBroker {
   ControlContext& context_;
   std::vector<const Transport*> transports_;
   LinkTerms terms_;
+  Mender* mender_;
+  std::shared_ptr<Linger> linger_;
+  LocalNicUser nic_user_;
   std::map<LinkKey, State> states_;
 
   mutable std::mutex mutex_;
+  std::string gpu_bus_id_;
   std::vector<std::pair<LinkKey, std::unique_ptr<Link>>> news_;
   std::map<LinkKey, std::unique_ptr<Link>> for_proxy_;
   std::map<LinkKey, const char*> transport_names_;

@@ -33,6 +33,17 @@ Task<> report_loss(ControlContext& rank, int peer, std::string reason) {
       {RINGLET_ERROR_PEER, fmt::format("{} {}", roster.describe(peer), fate), lost});
 }
 
+void report_end(ControlContext& rank, int peer, const Stream::End& end) {
+  using Cause = Stream::End::Cause;
+  const Roster& roster = rank.roster;
+  if (end.cause == Cause::no_path) rank.tasks.spawn(report_loss(rank, peer, end.reason));
+  if (end.cause == Cause::own_fault) rank.errors.fail_here({RINGLET_ERROR_SYSTEM, end.reason});
+  if (end.cause != Cause::damaged) return;
+  rank.errors.fail({RINGLET_ERROR_PEER,
+                    fmt::format("the network failed between {} and {}: {}", roster.describe(peer),
+                                roster.describe(roster.rank), end.reason)});
+}
+
 Task<> report_unreachable(ControlContext& rank, int peer, std::string reasons) {
   const Roster& roster = rank.roster;
   const std::vector<int> lost = roster.ranks_on_host_of(peer);

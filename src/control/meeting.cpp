@@ -15,7 +15,8 @@ struct Id {
 
   std::array<char, 4> magic = expected_magic;
   std::uint16_t port = 0;
-  std::uint16_t address_count = 0;
+  std::uint8_t address_count = 0;
+  std::uint8_t needs_secret = 0;
   std::uint64_t host = 0;
   Secret secret;
   std::array<Address, 5> addresses{};
@@ -23,7 +24,7 @@ struct Id {
 
 }  // namespace
 
-ringlet_id_t make_id(const Meeting& meeting) {
+ringlet_id_t make_id(const Meeting& meeting, const Settings& settings) {
   Id id;
   const std::vector<Address>& addresses = meeting.root.addresses;
   id.port = meeting.root.port;
@@ -32,6 +33,7 @@ ringlet_id_t make_id(const Meeting& meeting) {
   if (addresses.back().is_loopback()) id.addresses[id.address_count - 1] = addresses.back();
   id.host = host_identity();
   id.secret = meeting.secret;
+  id.needs_secret = settings.encrypt && !settings.secret.empty() ? 1 : 0;
   return std::bit_cast<ringlet_id_t>(id);
 }
 
@@ -43,15 +45,31 @@ void check_id(const ringlet_id_t& bytes) {
   }
 }
 
-Meeting read_id(const ringlet_id_t& bytes) {
+Meeting read_id(const ringlet_id_t& bytes, const Settings& settings) {
   check_id(bytes);
   const auto id = std::bit_cast<Id>(bytes);
   const Endpoint root{{id.addresses.begin(), id.addresses.begin() + id.address_count}, id.port};
-  return {as_seen(root, id.host == host_identity()), id.secret};
+  Meeting meeting{as_seen(root, id.host == host_identity()), id.secret};
+  meeting.root_is_here = id.host == host_identity();
+  meeting.encrypted = settings.encrypt;
+  if (id.needs_secret != 0 && settings.secret.empty())
+    refuse("the id was made with RINGLET_ENCRYPT and RINGLET_SECRET, but this rank has no secret");
+  if (id.needs_secret != 0) meeting.secret = id.secret.derive(settings.secret);
+  meeting.ignores_secret = id.needs_secret == 0 && settings.encrypt && !settings.secret.empty();
+  return meeting;
+}
+
+void Meeting::resolve_root() {
+  root.addresses = resolve(root_name, family);
+  // "localhost" resolves to ::1 even where IPv6 is switched off.
+  std::stable_partition(root.addresses.begin(), root.addresses.end(),
+                        [](const Address& address) { return address.family() == Family::ipv4; });
 }
 
 std::string Meeting::place() const {
-  return local_name.empty() ? with_port(root.addresses[0], root.port) : "a Unix socket";
+  if (!local_name.empty()) return "a Unix socket";
+  return root.addresses.empty() ? fmt::format("{}:{}", root_name, root.port)
+                                : with_port(root.addresses[0], root.port);
 }
 
 void check_size(std::int64_t size, const char* source) {

@@ -22,7 +22,8 @@ std::string destination_of(const Roster& roster, int peer) {
              .put_list(info.endpoint.addresses)
              .put(info.endpoint.port)
              .bytes() +
-         fmt::format("{} {}", roster.peers[roster.rank].peer_timeout, info.peer_timeout);
+         fmt::format("{} {} {}", roster.peers[roster.rank].peer_timeout, info.peer_timeout,
+                     info.encrypts);
 }
 
 Secret proof(const Roster& roster, const Secret& nonce, Mesh::Message kind, int from, int to) {
@@ -31,8 +32,8 @@ Secret proof(const Roster& roster, const Secret& nonce, Mesh::Message kind, int 
 
 }  // namespace
 
-Mesh::Mesh(Reactor& reactor)
-    : reactor_(reactor), tasks_(reactor, [](const Error& error) {
+Mesh::Mesh(Reactor& reactor, Mender& mender)
+    : reactor_(reactor), mender_(mender), tasks_(reactor, [](const Error& error) {
         log(RINGLET_LOG_ERROR, "a control connection failed: {}", error.what());
       }) {}
 
@@ -164,12 +165,11 @@ void Mesh::accept(Connection connection, const ControlContext& rank, int peer, R
 
 Mesh::Route& Mesh::open(Connection connection, const Secret& nonce, const ControlContext& rank,
                         int peer) {
-  const Roster& roster = rank.roster;
-  if (!roster.shares_host(peer))
-    fail_after_silence(connection.socket(), roster.peers[roster.rank].peer_timeout);
+  std::optional<MendingTerms> terms;
+  if (!rank.roster.shares_host(peer)) terms = rank.mending_terms(peer, "control connection");
   // The route is listed only once its task has started, so that none is left unread.
   std::list<Route> made;
-  Route& route = made.emplace_back(std::move(connection), nonce);
+  Route& route = made.emplace_back(std::move(connection), mender_, std::move(terms), nonce);
   Task<> task = serve(route);
   if (task.await_ready()) task.await_resume();
   tasks_.spawn(std::move(task));
@@ -266,7 +266,13 @@ void Mesh::close(Route& route, const Error& reason) {
     reactor_.notify(rank);
     try {
       if (is_own_fault(reason)) throw Error(reason);
-      if (edge.is_up && !has_left_) rank->tasks.spawn(report_loss(*rank, edge.peer, reason.what()));
+      if (!edge.is_up || has_left_) continue;
+      const Stream::End end = route.channel.end().value_or(Stream::End());
+      if (end.cause == Stream::End::Cause::peer_left) {
+        rank->tasks.spawn(report_loss(*rank, edge.peer, reason.what()));
+      } else {
+        report_end(*rank, edge.peer, end);
+      }
     } catch (...) {
       rank->errors.fail_here(current_error());
     }

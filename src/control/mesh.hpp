@@ -5,7 +5,8 @@
 //
 // All edges from one process to another share a channel, whatever their communicator. So each edge
 // proves its own communicator's secret, both ways, before it carries a notice. A rank that leaves
-// says goodbye on its edges. If a channel closes with an edge still on it, that rank has died.
+// says goodbye on its edges. If a channel ends with an edge still on it, that rank has died or is
+// cut off. Between hosts a channel is mended, and so does not end just because its connection does.
 #pragma once
 
 #include <list>
@@ -23,7 +24,7 @@ class Mesh {
   // Each message has its kind, the receiver's key and the sender's, and then a body.
   enum class Message : std::int32_t { join, joined, notice, goodbye };
 
-  explicit Mesh(Reactor& reactor);
+  Mesh(Reactor& reactor, Mender& mender);
   ~Mesh();
 
   // ---- From any thread ----
@@ -55,8 +56,9 @@ class Mesh {
     Secret offered_proof;  // of a join that waits for its rank
   };
   struct Route {
-    Route(Connection connection, const Secret& random)
-        : channel(std::move(connection)), nonce(random) {}
+    Route(Connection connection, Mender& mender, std::optional<MendingTerms> terms,
+          const Secret& random)
+        : channel(std::move(connection), mender, std::move(terms)), nonce(random) {}
     MeshChannel channel;
     Secret nonce;  // ties the edges' proofs to this channel
     bool dialed = false;
@@ -80,6 +82,7 @@ class Mesh {
   static void send(Route& route, Message kind, Keys keys, std::string_view body = "");
 
   Reactor& reactor_;
+  Mender& mender_;
   // Only the reactor's thread, or one with a Pause, changes the members, routes and edges. It takes
   // the lock to do so, but not to read them. Any thread adds notices, under the lock.
   std::mutex mutex_;

@@ -1,61 +1,51 @@
 #include "control/mesh_channel.hpp"
 
-#include <sys/socket.h>
-
-#include "net/wire.hpp"
-
 namespace ringlet::core {
 
-void MeshChannel::send(std::string_view message) {
-  {
-    const std::string framed = Writer().put_text(message).bytes();
-    const std::lock_guard lock(mutex_);
-    queue_ += framed;
-  }
-  if (flush()) return;
-  Reactor& reactor = connection_.reactor();
-  reactor.post([&reactor, event = static_cast<const void*>(this)] { reactor.notify(event); });
+MeshChannel::MeshChannel(Connection connection, Mender& mender, std::optional<MendingTerms> terms)
+    : reactor_(connection.reactor()),
+      stream_(open(std::move(connection), mender, std::move(terms))),
+      messages_(reactor_, stream_, this) {}
+
+std::shared_ptr<Stream> MeshChannel::open(Connection connection, Mender& mender,
+                                          std::optional<MendingTerms> terms) {
+  if (!terms) return plain_stream(std::move(connection));
+  // The address is only a name, so this may outlive the channel.
+  terms->on_change = [&reactor = reactor_, event = static_cast<const void*>(this)](const Stream&) {
+    reactor.notify(event);
+  };
+  return mender.adopt(std::move(connection), std::move(*terms));
 }
 
-bool MeshChannel::flush() {
-  const std::lock_guard lock(mutex_);
-  while (!queue_.empty()) {
-    const ssize_t count =
-        ::send(connection_.socket().get(), queue_.data(), queue_.size(), MSG_NOSIGNAL);
-    if (count < 0 && (errno == EAGAIN || is_shortage(errno))) return false;
-    // Any other error means that the connection is lost, which receive reports.
-    queue_.erase(0, count < 0 ? queue_.size() : static_cast<std::size_t>(count));
-  }
-  return true;
+MeshChannel::~MeshChannel() { stream_->close(); }
+
+void MeshChannel::send(std::string_view message) {
+  if (messages_.send(message)) return;
+  reactor_.post(
+      [&reactor = reactor_, event = static_cast<const void*>(this)] { reactor.notify(event); });
 }
 
 void MeshChannel::flush_until(Deadline deadline) {
-  pollfd target{connection_.socket().get(), POLLOUT, 0};
-  while (!flush() && Clock::now() < deadline) poll(&target, 1, 10);
-}
-
-Task<std::string> MeshChannel::receive() {
-  return connection_.receive(never, 2 * Connection::small_message);
-}
-
-Task<> MeshChannel::keep_flushing() {
-  Reactor& reactor = connection_.reactor();
-  while (true) {
-    if (!flush()) {
-      co_await reactor.ready(connection_.socket().get(), POLLOUT, never);
-    } else if (!closing_) {
-      co_await reactor.wait_for(this);
-    } else {
-      break;
-    }
+  while (!stream_->flush() && Clock::now() < deadline) {
+    std::optional<pollfd> target = stream_->watch(POLLOUT);
+    if (!target || target->fd < 0) return;
+    poll(&*target, 1, 10);
   }
-  // Only this direction: closing a socket with unread input would discard what it has yet to send.
-  shutdown(connection_.socket().get(), SHUT_WR);
 }
 
+// It never ends by itself. When the stream does, receive reports that.
+Task<> MeshChannel::keep_flushing() {
+  while (true) {
+    const std::optional<pollfd> target = stream_->flush() ? std::nullopt : stream_->watch(POLLOUT);
+    const int descriptor = target ? target->fd : -1;
+    co_await reactor_.ready(descriptor, POLLOUT, never, this);
+  }
+}
+
+// Only this direction: closing a socket with unread input would discard what it has yet to send.
 void MeshChannel::close_when_flushed() {
-  closing_ = true;
-  connection_.reactor().notify(this);
+  stream_->finish(false);
+  reactor_.notify(this);
 }
 
 }  // namespace ringlet::core

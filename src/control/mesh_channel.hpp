@@ -1,41 +1,43 @@
-// A connection between two processes that carries the mesh's messages for all of their
-// communicators. Any thread can send on it without waiting: what the socket does not take is
-// queued.
+// A stream between two processes that carries the mesh's messages for all of their communicators.
+// Any thread can send on it without waiting.
 #pragma once
 
-#include <mutex>
 #include <string>
 
-#include "net/connection.hpp"
+#include "net/mender.hpp"
+#include "net/message_stream.hpp"
 
 namespace ringlet::core {
 
 class MeshChannel {
  public:
-  explicit MeshChannel(Connection connection) : connection_(std::move(connection)) {}
+  // It is mended if there are terms for that.
+  MeshChannel(Connection connection, Mender& mender, std::optional<MendingTerms> terms);
+  MeshChannel(const MeshChannel&) = delete;
+  ~MeshChannel();
 
   // ---- From any thread ----
 
   void send(std::string_view message);
-  // Blocks until the queue is empty, or the deadline.
+  // Blocks until the socket has taken everything, or has broken, or the deadline.
   void flush_until(Deadline deadline);
+  std::optional<Stream::End> end() const { return stream_->end(); }
 
   // ---- On the reactor's thread ----
 
-  Task<std::string> receive();
-  // Sends what is queued, whenever there is any. It ends after close_when_flushed.
+  Task<std::string> receive() { return messages_.receive(); }
+  // Sends what is queued, whenever there is any.
   Task<> keep_flushing();
   // The other end then meets the end of the stream, and closes its side.
   void close_when_flushed();
 
  private:
-  // Gives whether the queue is now empty.
-  bool flush();
+  std::shared_ptr<Stream> open(Connection connection, Mender& mender,
+                               std::optional<MendingTerms> terms);
 
-  Connection connection_;
-  std::mutex mutex_;
-  std::string queue_;
-  bool closing_ = false;
+  Reactor& reactor_;
+  std::shared_ptr<Stream> stream_;
+  MessageStream messages_;
 };
 
 }  // namespace ringlet::core

@@ -17,6 +17,7 @@ control_lib = static_library(
   'offers.cpp',
   'call_sequence.cpp',
   'regroup.cpp',
+  'relay.cpp',
   'rendezvous.cpp',
   'rendezvous_root.cpp',
   'roster.cpp',

@@ -14,6 +14,7 @@ Presence Presence::alone(const Settings& settings) {
   presence.info.settings = settings.shared_part();
   presence.info.key = random_key();
   presence.info.peer_timeout = settings.peer_timeout;
+  presence.info.encrypts = settings.encrypt;
   presence.thread_ = ControlThread::share();
   return presence;
 }
@@ -23,7 +24,10 @@ Presence Presence::listening(const Settings& settings) {
   PeerInfo& info = presence.info;
   info.placement = probe_placement();
   info.offer = Offer::of(settings);
-  info.endpoint.addresses = local_addresses(settings);
+  const std::vector<Interface> interfaces = local_interfaces(settings);
+  for (const Interface& interface : interfaces)
+    info.endpoint.addresses.push_back(interface.address);
+  info.megabits = total_megabits(interfaces);
   {
     ControlThread& thread = presence.thread();
     const Reactor::Pause pause(thread.reactor);

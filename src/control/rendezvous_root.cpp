@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "base/thread.hpp"
 #include "control/notice.hpp"
+#include "control/relay.hpp"
 #include "control/rendezvous.hpp"
 #include "net/acceptor.hpp"
 #include "net/wire.hpp"
@@ -18,13 +19,18 @@ namespace {
 
 constexpr double second_round_seconds = 1;  // at least
 constexpr double exchange_seconds = 60;
+// The sockets that a large job's root leaves for the ranks that stay, and for its own process's.
+constexpr std::ptrdiff_t reserved_sockets = 32;
 
 struct Member {
   Connection connection;
   int rank = -1;  // until it has enrolled
   int size = 0;
   PeerInfo info = {};
+  std::uint16_t relay_port = 0;
+  bool is_placed = false;  // it is known where it waits
 
+  bool is_of_large_job() const { return size > most_ranks_at_root; }
   bool shares_process() const { return info.pid == getpid(); }
 };
 
@@ -32,9 +38,9 @@ struct Member {
 
 class RendezvousRoot::Server {
  public:
-  Server(Descriptor listener, const Secret& secret, bool is_rank_0)
+  Server(Descriptor listener, const Secret& secret, bool is_rank_0, bool encrypted)
       : listener_(std::move(listener)),
-        identity_{secret, -1},
+        identity_{secret, -1, 0, encrypted},
         is_rank_0_(is_rank_0),
         name_(fmt::format("{} (host {}, pid {})",
                           is_rank_0 ? "rank 0" : "the process that made the id", host_name(),
@@ -61,7 +67,9 @@ class RendezvousRoot::Server {
   Reactor reactor;
 
  private:
-  bool complete() const { return size_ > 0 && static_cast<int>(by_rank_.size()) >= size_; }
+  bool complete() const {
+    return size_ > 0 && static_cast<int>(by_rank_.size()) >= size_ && being_placed_ == 0;
+  }
 
   // After a fault of this process there is one more try, which tells the ranks. If that fails too,
   // they see their connections close.
@@ -95,9 +103,7 @@ class RendezvousRoot::Server {
 
   void note_loss(const Member& member, const Error& error) {
     if (is_own_fault(error)) return note_own_fault(error);
-    note_fault(RINGLET_ERROR_PEER,
-               fmt::format("rank {} ({}) died or gave up", member.rank, member.info.whereabouts()),
-               {member.rank});
+    note_fault(lost_in_set_up(member.rank, member.info.whereabouts()));
   }
 
   // Until all ranks have enrolled, the time is up or the root is stopped.
@@ -110,7 +116,8 @@ class RendezvousRoot::Server {
     if (complete() || reactor.stopped()) return;
     std::vector<int> missing;
     for (int rank = 0; rank < size_; ++rank) {
-      if (!by_rank_.contains(rank)) missing.push_back(rank);
+      const auto found = by_rank_.find(rank);
+      if (found == by_rank_.end() || !found->second->is_placed) missing.push_back(rank);
     }
     note_fault(RINGLET_ERROR_TIMEOUT,
                fmt::format("{} of {} did not arrive in time{}", format_ranks(missing), size_,
@@ -121,10 +128,14 @@ class RendezvousRoot::Server {
   }
 
   void start_accepting() {
-    Admission admission{sole_identity(identity_),
-                        [this](Caller caller) { start_admitting(std::move(caller)); },
-                        [this](const Error& error) { note_own_fault(error); },
-                        [this] { met_other_protocol_ = true; }};
+    Admission admission{
+        sole_identity(identity_), [this](Caller caller) { start_admitting(std::move(caller)); },
+        [this](const Error& error) { note_own_fault(error); },
+        [this] { met_other_protocol_ = true; },
+        [this] {
+          if (size_ <= most_ranks_at_root) return std::ptrdiff_t{0};
+          return reserved_sockets + std::ranges::count(members_, false, &Member::is_placed);
+        }};
     accepting_.emplace(accept_connections(reactor, listener_, std::move(admission)));
     if (accepting_->await_ready()) accepting_->await_resume();
   }
@@ -153,16 +164,61 @@ class RendezvousRoot::Server {
       members_.remove_if([&](const Member& each) { return &each == &member; });
       co_return;
     }
-    if (shortage) {
+    if (shortage) note_own_fault(*shortage);
+    if (member.is_of_large_job() && !fault_) co_await place(member);
+    if (shortage || (member.is_of_large_job() && fault_ && member.connection.socket())) {
       // The next caller needs this one's descriptor.
-      note_own_fault(*shortage);
       member.connection.send_now(verdict(""));
-      member.connection.take_socket();
-      co_return;
+      dismiss(member);
     }
+    member.is_placed = true;
+    if (!member.connection.socket()) co_return;
     // It says no more for now, unless it withdraws or closes.
     co_await reactor.ready(member.connection.socket().get(), POLLIN, never);
     if (!complete()) co_await hear(member, after(exchange_seconds));
+  }
+
+  void dismiss(Member& member) {
+    member.connection.take_socket();
+    const auto at = std::ranges::find(members_, &member, [](Member& each) { return &each; });
+    dismissed_.splice(dismissed_.end(), members_, at);
+  }
+
+  // Tells a rank of a large job where to wait.
+  Task<> place(Member& member) {
+    const std::optional<std::size_t> relay = relay_of(arrivals_++);
+    Writer order;
+    // A rank of this process must not hear of a failure before the root, which ends with it.
+    const bool is_host = is_rank_0_
+                             ? member.rank == 0
+                             : own_ranks_[member.rank] && !std::exchange(has_own_rank_, true);
+    const bool moves = relay && *relay < relays_.size() && !is_host;
+    if (moves) {
+      const Member& host = *relays_[*relay];
+      order.put(host.rank).put(host.relay_port).put_text(host.info.encode());
+    }
+    if (member.relay_port != 0) relays_.push_back(&member);
+    ++being_placed_;
+    try {
+      member.connection.send_now(verdict(order.bytes()));
+      if (moves) {
+        const std::string reply = co_await member.connection.receive(never);
+        const std::int32_t word = Reader(reply).get<std::int32_t>();
+        if (word == withdrawal) note_withdrawal(reply);
+        if (word == static_cast<std::int32_t>(Placing::attached)) {
+          member.connection.send_now(verdict(""));
+          dismiss(member);
+        }
+      }
+    } catch (...) {
+      note_loss(member, current_error());
+    }
+    --being_placed_;
+  }
+
+  void note_withdrawal(std::string_view message) {
+    Reader reader(message.substr(sizeof withdrawal));
+    note_fault(Notice::decode(reader.get_text(), RINGLET_MAX_RANKS).error);
   }
 
   void enrol(Member& member, Reader request) {
@@ -170,6 +226,7 @@ class RendezvousRoot::Server {
     const int size = request.get_between(rank + 1, RINGLET_MAX_RANKS);
     const auto patience = static_cast<double>(request.get<std::uint64_t>()) / 1000;
     member.info = PeerInfo::decode(request.get_text());
+    if (size > most_ranks_at_root) member.relay_port = request.get<std::uint16_t>();
     member.rank = rank;
     member.size = size;
     deadline_ = std::min(deadline_, after(patience, running_now()));
@@ -191,19 +248,26 @@ class RendezvousRoot::Server {
     }
   }
 
-  // Gives the member's host, or notes why it has none to give.
-  Task<std::int32_t> hear(Member& member, Deadline deadline) {
+  // Notes the hosts of the member and of those who wait at it, or why it has none to give.
+  Task<> hear(Member& member, Deadline deadline) {
     try {
       const std::string bytes =
-          co_await member.connection.receive(deadline, 2 * Connection::small_message);
+          co_await member.connection.receive(deadline, 4 * Connection::small_message);
       Reader reply(bytes);
       const std::int32_t host = reply.get_between(withdrawal, member.rank);
-      if (host == withdrawal) note_fault(Notice::decode(reply.get_text(), RINGLET_MAX_RANKS).error);
-      co_return host;
+      if (host == withdrawal) co_return note_withdrawal(bytes);
+      std::vector<HostClaim> claims;
+      if (member.is_of_large_job()) claims = reply.get_list<HostClaim>();
+      claims.push_back({member.rank, host});
+      hosts_.resize(size_, withdrawal);
+      for (const HostClaim& claim : claims) {
+        Reader::require(claim.host >= 0 && claim.host <= claim.rank && claim.rank < size_);
+        hosts_[claim.rank] = claim.host;
+      }
     } catch (const Error& error) {
-      note_loss(member, error);
+      if (!member.is_of_large_job() || Clock::now() < deadline) co_return note_loss(member, error);
+      note_fault(silent_in_set_up(member.rank, member.info.whereabouts()));
     }
-    co_return withdrawal;
   }
 
   void conclude() {
@@ -213,16 +277,20 @@ class RendezvousRoot::Server {
       for (const auto& [rank, member] : by_rank_) roster.put_text(member->info.encode());
       answer_all(verdict(roster.bytes()));
     }
-    std::vector<std::int32_t> hosts;
     const Deadline deadline = std::max(deadline_, after(second_round_seconds, running_now()));
     for (const auto& [rank, member] : by_rank_) {
       if (fault_) break;
+      if (!member->connection.socket()) continue;
       pollfd reply{member->connection.socket().get(), POLLIN, 0};
       while (reply.revents == 0 && running_now() < deadline)
         sleep_on({&reply, 1}, after(heartbeat_seconds));
-      hosts.push_back(reactor.finish(hear(*member, deadline + time_suspended())));
+      reactor.finish(hear(*member, deadline + time_suspended()));
     }
-    answer_all(verdict(Writer().put_list(hosts).bytes()));
+    // A relay says nothing of a rank that died between its last word to the root and to the relay.
+    const auto silent = static_cast<int>(std::ranges::find(hosts_, withdrawal) - hosts_.begin());
+    if (!fault_ && silent < size_)
+      note_fault(lost_in_set_up(silent, by_rank_[silent]->info.whereabouts()));
+    answer_all(verdict(Writer().put_list(hosts_).bytes()));
   }
 
   // With the fault instead of the body, if there is one.
@@ -260,6 +328,12 @@ class RendezvousRoot::Server {
   bool is_rank_0_;
   std::string name_;
   std::list<Member> members_;
+  std::list<Member> dismissed_;        // those that no longer wait here
+  std::vector<const Member*> relays_;  // in the order of arrival
+  std::size_t arrivals_ = 0;
+  int being_placed_ = 0;
+  bool has_own_rank_ = false;
+  std::vector<std::int32_t> hosts_;  // by rank, from the second round
   std::map<int, Member*> by_rank_;
   std::bitset<RINGLET_MAX_RANKS> own_ranks_;  // those in this process that have called
   const Member* first_ = nullptr;
@@ -271,8 +345,9 @@ class RendezvousRoot::Server {
   TaskGroup admitting_{reactor, [this](const Error& error) { note_own_fault(error); }};
 };
 
-RendezvousRoot::RendezvousRoot(Descriptor listener, const Secret& secret, bool is_rank_0)
-    : server_(std::make_shared<Server>(std::move(listener), secret, is_rank_0)),
+RendezvousRoot::RendezvousRoot(Descriptor listener, const Secret& secret, bool is_rank_0,
+                               bool encrypted)
+    : server_(std::make_shared<Server>(std::move(listener), secret, is_rank_0, encrypted)),
       thread_(start_thread("ringlet-root", [server = server_] { server->run(); })) {}
 
 RendezvousRoot::~RendezvousRoot() {

@@ -15,6 +15,7 @@ std::string PeerInfo::encode() const {
   writer.put_list(endpoint.addresses).put(endpoint.port).put_text(local_name).put_text(settings);
   writer.put(offer.working).put_text(offer.excuses);
   writer.put(key).put(std::bit_cast<std::uint64_t>(peer_timeout));
+  writer.put<std::uint8_t>(encrypts ? 1 : 0).put(megabits);
   return writer.bytes();
 }
 
@@ -32,6 +33,8 @@ PeerInfo PeerInfo::decode(std::string_view bytes) {
   info.offer.excuses = reader.get_text();
   info.key = reader.get<std::uint64_t>();
   info.peer_timeout = std::bit_cast<double>(reader.get<std::uint64_t>());
+  info.encrypts = reader.get<std::uint8_t>() != 0;
+  info.megabits = reader.get_between(0, INT32_MAX);
   return info;
 }
 

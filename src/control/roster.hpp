@@ -20,6 +20,8 @@ struct PeerInfo {
   Offer offer;
   std::uint64_t key = 0;  // tells it from other ranks that share its process's sockets
   double peer_timeout = 0;
+  bool encrypts = false;
+  std::int32_t megabits = 0;  // that its host's fastest interfaces carry together; 0: unknown
 
   std::string encode() const;
   static PeerInfo decode(std::string_view bytes);

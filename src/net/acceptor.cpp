@@ -10,7 +10,7 @@
 namespace ringlet::core {
 namespace {
 
-constexpr std::ptrdiff_t most_unproved = 128;
+constexpr std::ptrdiff_t most_unproved = 112;
 // A caller has the long time, or the short one while others wait for its place.
 constexpr double long_seconds = 60;
 constexpr double short_seconds = 2;
@@ -48,13 +48,14 @@ Task<> check(Reactor& reactor, Descriptor socket, const Admission& admission, Un
   }
 }
 
-Task<> make_room(Reactor& reactor, std::list<Unproved>& callers) {
+Task<> make_room(Reactor& reactor, std::list<Unproved>& callers, const Admission& admission) {
   while (true) {
     callers.remove_if(
         [](const Unproved& each) { return !each.check || each.check->await_ready(); });
-    if (std::ranges::count(callers, false, &Unproved::held_up) < most_unproved) co_return;
+    const std::ptrdiff_t unproved = std::ranges::count(callers, false, &Unproved::held_up);
+    if (unproved + (admission.held ? admission.held() : 0) < most_unproved) co_return;
     const auto oldest = std::ranges::find(callers, false, &Unproved::held_up);
-    if (Clock::now() >= after(short_seconds, oldest->arrival)) {
+    if (unproved > 0 && Clock::now() >= after(short_seconds, oldest->arrival)) {
       callers.erase(oldest);
     } else {
       co_await reactor.sleep(after(retry_seconds));
@@ -78,7 +79,7 @@ Task<> accept_connections(Reactor& reactor, const Descriptor& listener, Admissio
   Deadline report = never;
   while (true) {
     try {
-      co_await make_room(reactor, callers);
+      co_await make_room(reactor, callers, admission);
       // The caller who got the reserve may soon give it back.
       while (!reserve) {
         const bool has_caller =

@@ -23,6 +23,8 @@ struct Admission {
   std::function<void(const Error&)> on_fault = nullptr;
   // If set, it is told of a caller with another protocol version, which anyone can claim.
   std::function<void()> on_other_version = nullptr;
+  // If set, it gives how many sockets the owner holds, which then count towards the bound.
+  std::function<std::ptrdiff_t()> held = nullptr;
 };
 
 // Runs until it is cancelled.

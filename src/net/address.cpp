@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cstring>
 #include <memory>
 
@@ -19,6 +20,15 @@ constexpr std::array<std::uint8_t, 12> ipv4_prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
 std::string without_brackets(std::string_view host) {
   const bool bracketed = host.starts_with('[') && host.ends_with(']');
   return std::string(bracketed ? host.substr(1, host.size() - 2) : host);
+}
+
+// Unlike text with a space in it, say, or a mistyped address.
+bool could_be_a_name(std::string_view host) {
+  const auto fits = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.';
+  };
+  return std::ranges::all_of(host, fits) &&
+         host.find_first_not_of("0123456789.") != std::string_view::npos;
 }
 
 }  // namespace
@@ -94,7 +104,11 @@ std::vector<Address> resolve(const std::string& host, Family family) {
   hints.ai_socktype = SOCK_STREAM;
   addrinfo* found = nullptr;
   if (const int error = getaddrinfo(without_brackets(host).c_str(), nullptr, &hints, &found)) {
-    refuse("cannot resolve the host {}: {}", quote(host), gai_strerror(error));
+    const bool may_appear =
+        (error == EAI_NONAME || error == EAI_AGAIN || error == EAI_NODATA || error == EAI_FAIL) &&
+        could_be_a_name(host);
+    fail(may_appear ? RINGLET_ERROR_PEER : RINGLET_ERROR_INVALID_ARGUMENT,
+         "cannot resolve the host {}: {}", quote(host), gai_strerror(error));
   }
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
   std::vector<Address> addresses;

@@ -32,6 +32,16 @@ struct Endpoint {
   std::uint16_t port = 0;
 };
 
+// The two ends of a connection, as one of them sees it.
+struct Path {
+  Address from;
+  Address to;
+
+  // "from A to B".
+  std::string text() const { return "from " + from.text() + " to " + to.text(); }
+  bool operator==(const Path&) const = default;
+};
+
 struct HostAndPort {
   std::string host;
   std::uint16_t port = 0;
@@ -44,6 +54,7 @@ std::string with_port(const Address& address, std::uint16_t port);
 std::uint16_t parse_port(std::string_view text, std::string_view source);
 // host:port or [ipv6]:port, with or without tcp:// in front.
 HostAndPort parse_host_and_port(std::string_view text, std::string_view source);
+// A name that is not known, or not yet, throws RINGLET_ERROR_PEER.
 std::vector<Address> resolve(const std::string& host, Family family);
 
 // Whether every host takes this to mean itself. A host's own name may resolve to a loopback address

@@ -5,26 +5,24 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/text.hpp"
 #include "net/wire.hpp"
 
 namespace ringlet::core {
 namespace {
 
-// How long an address has to itself before the next is tried beside it, and how long in all.
-constexpr double head_start_seconds = 0.25;
-constexpr double connect_seconds = 20;
-
 using Magic = std::array<char, 8>;
 constexpr Magic dialer_magic{'r', 'i', 'n', 'g', 'l', 'e', 't', '?'};
 constexpr Magic listener_magic{'r', 'i', 'n', 'g', 'l', 'e', 't', '!'};
+// In place of the listener's, for a key that it does not know.
+constexpr Magic absent_magic{'r', 'i', 'n', 'g', 'l', 'e', 't', '-'};
 
 // The first bytes each way. Every version keeps this form, so that it can name the other's.
 struct Greeting {
   Magic magic{};
   std::uint32_t version = protocol_version;
   std::array<std::uint8_t, 8> key{};  // of the listener's identity
-  std::array<std::uint8_t, 24> challenge{};
+  std::uint8_t wants_tls = 0;
+  std::array<std::uint8_t, 23> challenge{};
 };
 
 Greeting make_greeting(const Magic& magic, std::uint64_t key) {
@@ -37,6 +35,8 @@ Greeting make_greeting(const Magic& magic, std::uint64_t key) {
 Task<Identity> at_once(Identity identity) { co_return identity; }
 
 void check_greeting(const Greeting& greeting, const Magic& magic) {
+  if (greeting.magic == absent_magic && magic == listener_magic)
+    throw Gone(fmt::format("{}, because that rank has left", connection_closed));
   if (greeting.magic != magic) fail(RINGLET_ERROR_PEER, "the other end is not Ringlet");
   if (greeting.version != protocol_version) {
     fail(RINGLET_ERROR_MISMATCH, "{} {}, and this one {}", other_version, greeting.version,
@@ -56,31 +56,40 @@ void check_proof(const Secret& given, const Secret& expected) {
   }
 }
 
-[[noreturn]] void fail_closed() { fail(RINGLET_ERROR_PEER, "{}", connection_closed); }
+[[noreturn]] void fail_closed() { throw Interrupted(std::string(connection_closed)); }
 [[noreturn]] void fail_silent() { fail(RINGLET_ERROR_PEER, "no answer in time"); }
 
-struct Race {
-  std::optional<Connection> winner;
-  std::vector<std::string> reasons;
-  ringlet_result_t code = RINGLET_ERROR_PEER;
-};
-
-Task<> attempt(Reactor& reactor, Race& race, Address address, std::uint16_t port, Identity listener,
-               Deadline deadline) {
-  try {
-    Descriptor socket =
-        co_await connect_tcp(reactor, address, port, std::min(deadline, after(connect_seconds)));
-    Connection connection =
-        co_await Connection::dialed(reactor, std::move(socket), listener, deadline);
-    if (!race.winner) race.winner = std::move(connection);
-    reactor.notify(&race);
-  } catch (...) {
-    reactor.notify(&race);  // first, because what follows may run out of memory
-    const Error error = current_error();
-    if (error.code() != RINGLET_ERROR_PEER) race.code = error.code();
-    race.reasons.push_back(fmt::format("{}: {}", with_port(address, port), error.what()));
-  }
+Secret session_of(const Identity& listener, const Greeting& dialer, const Greeting& acceptor) {
+  return listener.secret.derive(Writer().put_text("session").put(dialer).put(acceptor).bytes());
 }
+
+std::uint8_t wants_tls(const Identity& identity, const Descriptor& socket) {
+  int domain = AF_UNSPEC;
+  socklen_t size = sizeof domain;
+  if (identity.encrypted) getsockopt(socket.get(), SOL_SOCKET, SO_DOMAIN, &domain, &size);
+  return identity.encrypted && domain != AF_UNIX ? 1 : 0;
+}
+
+// Gives 0 if nothing has come.
+std::size_t receive_some(const Descriptor& socket, std::span<std::byte> place) {
+  const ssize_t count = recv(socket.get(), place.data(), place.size(), 0);
+  if (count > 0) return count;
+  if (count == 0 || errno == ECONNRESET) fail_closed();
+  if (is_shortage(errno)) fail_system("read from a socket");
+  if (errno != EAGAIN) throw Interrupted(system_reason(errno));
+  return 0;
+}
+
+struct SocketRecords final : Records {
+  explicit SocketRecords(const Descriptor& source) : socket(source) {}
+  void put(std::span<const std::byte> bytes) override {
+    output.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  }
+  std::size_t take(std::span<std::byte> place) override { return receive_some(socket, place); }
+
+  const Descriptor& socket;
+  std::string output;
+};
 
 }  // namespace
 
@@ -91,7 +100,9 @@ FindIdentity sole_identity(const Identity& identity) {
 Task<Connection> Connection::dialed(Reactor& reactor, Descriptor socket, Identity listener,
                                     Deadline deadline) {
   Connection connection(reactor, std::move(socket));
-  const Greeting mine = make_greeting(dialer_magic, listener.key);
+  connection.was_dialed_ = true;
+  Greeting mine = make_greeting(dialer_magic, listener.key);
+  mine.wants_tls = wants_tls(listener, connection.socket_);
   Greeting theirs;
   Secret given;
   co_await connection.write(&mine, sizeof mine, deadline);
@@ -101,6 +112,8 @@ Task<Connection> Connection::dialed(Reactor& reactor, Descriptor socket, Identit
   check_proof(given, proof(listener, theirs, mine));
   const Secret answer = proof(listener, mine, theirs);
   co_await connection.write(&answer, sizeof answer, deadline);
+  connection.session_ = session_of(listener, mine, theirs);
+  if (mine.wants_tls != 0 || theirs.wants_tls != 0) co_await connection.start_tls(deadline);
   co_return connection;
 }
 
@@ -112,7 +125,7 @@ Task<Connection> Connection::accepted(Reactor& reactor, Descriptor socket, Ident
 Task<Connection> Connection::accepted_as(Reactor& reactor, Descriptor socket, FindIdentity find,
                                          Deadline deadline) {
   Connection connection(reactor, std::move(socket));
-  const Greeting mine = make_greeting(listener_magic, 0);
+  Greeting mine = make_greeting(listener_magic, 0);
   Greeting theirs;
   Secret given;
   co_await connection.read(&theirs, sizeof theirs, deadline);
@@ -121,45 +134,53 @@ Task<Connection> Connection::accepted_as(Reactor& reactor, Descriptor socket, Fi
   check_greeting(theirs, dialer_magic);
   Task<Identity> finding = find(std::bit_cast<std::uint64_t>(theirs.key));
   if (!finding.await_ready()) deadline = never;  // the delay is not the caller's
-  const Identity listener = co_await finding;
+  Identity listener;
+  try {
+    listener = co_await finding;
+  } catch (const Gone&) {
+    mine.magic = absent_magic;
+    ::send(connection.socket_.get(), &mine, sizeof mine, MSG_NOSIGNAL);
+    throw;
+  }
+  mine.wants_tls = wants_tls(listener, connection.socket_);
   const std::string reply = Writer().put(mine).put(proof(listener, mine, theirs)).bytes();
   co_await connection.write(reply.data(), reply.size(), deadline);
   co_await connection.read(&given, sizeof given, deadline);
   check_proof(given, proof(listener, theirs, mine));
+  connection.session_ = session_of(listener, theirs, mine);
+  if (mine.wants_tls != 0 || theirs.wants_tls != 0) co_await connection.start_tls(deadline);
   co_return connection;
 }
 
-Task<Connection> Connection::dial(Reactor& reactor, Endpoint endpoint, Identity listener,
-                                  Deadline deadline) {
-  const std::size_t count = endpoint.addresses.size();
-  if (count == 0) fail(RINGLET_ERROR_PEER, "it is on another host and listens on loopback only");
-  Race race;
-  std::list<Task<>> attempts;
-  while (!race.winner && race.reasons.size() < count) {
-    if (attempts.size() < count) {
-      attempts.push_back(attempt(reactor, race, endpoint.addresses[attempts.size()], endpoint.port,
-                                 listener, deadline));
-      if (attempts.back().await_ready()) {
-        attempts.back().await_resume();  // throws if it could not note its failure
-        continue;
-      }
-    }
-    co_await reactor.wait_for(&race, attempts.size() < count ? after(head_start_seconds) : never);
-    for (Task<>& each : attempts) {
-      if (each.await_ready()) each.await_resume();
-    }
+Task<> Connection::start_tls(Deadline deadline) {
+  std::unique_ptr<Tls> tls = tls_module().start(session_.derive("tls"), was_dialed_);
+  while (true) {
+    SocketRecords records(socket_);
+    const bool done = tls->shake_hands(records);
+    co_await write(records.output.data(), records.output.size(), deadline);
+    if (done) break;
+    co_await wait(POLLIN, deadline);
   }
-  if (!race.winner) throw Error(race.code, join(race.reasons, "; "));
-  co_return std::move(*race.winner);
+  tls_ = std::move(tls);
+  is_encrypted_ = true;
+}
+
+// The message as it goes on the socket.
+std::string Connection::frame(std::string_view message) const {
+  std::string framed = Writer().put_text(message).bytes();
+  if (!tls_) return framed;
+  SocketRecords records(socket_);
+  tls_->encrypt(std::as_bytes(std::span(framed)), records);
+  return std::move(records.output);
 }
 
 Task<> Connection::send(std::string_view message, Deadline deadline) {
-  const std::string framed = Writer().put_text(message).bytes();
+  const std::string framed = frame(message);
   co_await write(framed.data(), framed.size(), deadline);
 }
 
 void Connection::send_now(std::string_view message) const {
-  const std::string framed = Writer().put_text(message).bytes();
+  const std::string framed = frame(message);
   ::send(socket_.get(), framed.data(), framed.size(), MSG_NOSIGNAL);
 }
 
@@ -209,16 +230,11 @@ Task<> Connection::write(const void* data, std::size_t bytes, Deadline deadline)
 }
 
 Task<> Connection::read(void* data, std::size_t bytes, Deadline deadline) {
-  for (std::size_t done = 0; done < bytes;) {
-    const ssize_t count = recv(socket_.get(), static_cast<char*>(data) + done, bytes - done, 0);
-    if (count > 0) {
-      done += count;
-      continue;
-    }
-    if (count == 0 || errno == ECONNRESET) fail_closed();
-    if (is_shortage(errno)) fail_system("read from a socket");
-    if (errno != EAGAIN) fail(RINGLET_ERROR_PEER, "{}", system_reason(errno));
-    co_await wait(POLLIN, deadline);
+  SocketRecords records(socket_);
+  for (std::span rest(static_cast<std::byte*>(data), bytes); !rest.empty();) {
+    const std::size_t count = tls_ ? tls_->decrypt(rest, records) : records.take(rest);
+    rest = rest.subspan(count);
+    if (count == 0) co_await wait(POLLIN, deadline);
   }
 }
 

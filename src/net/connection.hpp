@@ -1,8 +1,10 @@
 // A socket whose two ends have proved the job's secret, and that carries whole messages. It reads
-// no further than asked, so a transport can take the socket over afterwards.
+// no further than asked, so a transport can take the socket over afterwards. Over TCP it is
+// encrypted if either end wants that.
 //
 // A closed socket, a stranger and a missed deadline all throw RINGLET_ERROR_PEER, with a reason
-// that the caller puts in context. Another secret or version throws RINGLET_ERROR_MISMATCH.
+// that the caller puts in context. The first is an Interrupted. Another secret or version throws
+// RINGLET_ERROR_MISMATCH.
 #pragma once
 
 #include <functional>
@@ -10,11 +12,12 @@
 
 #include "net/secret.hpp"
 #include "net/socket.hpp"
+#include "net/tls.hpp"
 
 namespace ringlet::core {
 
 // Changes whenever two builds could not work together: messages, frames, schedules, cost model.
-inline constexpr std::uint32_t protocol_version = 3;
+inline constexpr std::uint32_t protocol_version = 4;
 
 // What a closed socket's error says.
 inline constexpr std::string_view connection_closed = "the connection closed";
@@ -27,9 +30,19 @@ struct Identity {
   std::int32_t rank = -1;  // -1 for the root of a rendezvous
   // Tells apart those who share a listening socket. It is random, but no secret.
   std::uint64_t key = 0;
+  bool encrypted = false;  // whether this end wants TLS
 };
 
-// Gives the identity with that key, perhaps after a wait, or throws.
+struct DialOptions {
+  // Unless it is 0, an address is given up once its host has been silent that long. The connection
+  // keeps that limit.
+  double silence_seconds = 0;
+  std::optional<Path> first;  // tried before the endpoint's addresses
+  // A refusal from one of these does not show that the listener is gone, unless all refuse.
+  std::vector<Address> doubtful;
+};
+
+// Gives the identity with that key, perhaps after a wait, or throws Gone.
 using FindIdentity = std::function<Task<Identity>(std::uint64_t key)>;
 FindIdentity sole_identity(const Identity& identity);
 
@@ -44,7 +57,9 @@ class Connection {
   static Task<Connection> accepted_as(Reactor& reactor, Descriptor socket, FindIdentity find,
                                       Deadline deadline);
   // Tries the addresses in order, without waiting long for a silent one. The error lists them all,
-  // each with its reason.
+  // each with its reason. If it is a RINGLET_ERROR_PEER, it is a Gone or an Interrupted.
+  static Task<Connection> dial(Reactor& reactor, Endpoint endpoint, Identity listener,
+                               Deadline deadline, DialOptions options);
   static Task<Connection> dial(Reactor& reactor, Endpoint endpoint, Identity listener,
                                Deadline deadline);
 
@@ -63,17 +78,29 @@ class Connection {
   Reactor& reactor() const { return *reactor_; }
   const Descriptor& socket() const { return socket_; }
   Descriptor take_socket() { return std::move(socket_); }
+  // For whoever takes the socket. Null if the connection is not encrypted.
+  std::unique_ptr<Tls> take_tls() { return std::move(tls_); }
+  bool is_encrypted() const { return is_encrypted_; }
+  bool was_dialed() const { return was_dialed_; }
+  // Known to both ends, and to nobody who lacks the job's secret.
+  const Secret& session() const { return session_; }
 
  private:
   Connection(Reactor& reactor, Descriptor socket)
       : reactor_(&reactor), socket_(std::move(socket)) {}
 
+  Task<> start_tls(Deadline deadline);
+  std::string frame(std::string_view message) const;
   Task<> write(const void* data, std::size_t bytes, Deadline deadline);
   Task<> read(void* data, std::size_t bytes, Deadline deadline);
   Task<> wait(short events, Deadline deadline);
 
   Reactor* reactor_;
   Descriptor socket_;
+  std::unique_ptr<Tls> tls_;
+  bool is_encrypted_ = false;
+  bool was_dialed_ = false;
+  Secret session_;
 };
 
 }  // namespace ringlet::core

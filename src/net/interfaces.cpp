@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <fstream>
 #include <memory>
 #include <set>
 
@@ -46,9 +45,6 @@ Interface describe(const ifaddrs& entry, const Address& address) {
   for (std::size_t i = ipv4 ? 12 : 0; i < mask.bytes.size(); ++i)
     interface.prefix_bits += std::popcount(mask.bytes[i]);
   interface.megabits = megabits_of(interface);
-  if (!(std::ifstream(fmt::format("/sys/class/net/{}/device/numa_node", entry.ifa_name)) >>
-        interface.numa_node))
-    interface.numa_node = -1;
   return interface;
 }
 
@@ -110,6 +106,15 @@ std::vector<Interface> local_interfaces(const Settings& settings) {
   const auto loopback = std::ranges::find_if(found, &Address::is_loopback, &Interface::address);
   if (loopback != found.end()) found.erase(loopback + 1, found.end());
   return found;
+}
+
+int total_megabits(const std::vector<Interface>& interfaces) {
+  std::set<std::array<char, 16>> fastest;
+  for (const Interface& interface : interfaces) {
+    if (!interface.is_bridge() && interface.megabits == interfaces[0].megabits)
+      fastest.insert(interface.name);
+  }
+  return fastest.empty() ? 0 : static_cast<int>(fastest.size()) * interfaces[0].megabits;
 }
 
 std::vector<Address> local_addresses(const Settings& settings) {

@@ -11,7 +11,7 @@ struct Interface {
   Address address;
   std::int32_t prefix_bits = 0;  // of the address in its 128-bit form
   std::int32_t megabits = 0;     // a second; 0: unknown
-  std::int32_t numa_node = -1;
+  std::int32_t is_own = 0;       // 1 if the topology gives it to the rank that offers it
 
   // A container bridge, which has the same address on many hosts.
   bool is_bridge() const;
@@ -25,5 +25,7 @@ bool filter_takes(std::string_view filter, std::string_view name);
 // Those that the settings allow, most promising first. Loopback comes last, with one address.
 std::vector<Interface> local_interfaces(const Settings& settings);
 std::vector<Address> local_addresses(const Settings& settings);
+// What the fastest of them carry together; 0 if that is not known.
+int total_megabits(const std::vector<Interface>& interfaces);
 
 }  // namespace ringlet::core

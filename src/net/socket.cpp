@@ -80,7 +80,8 @@ void start_listening(const Descriptor& socket, const SocketAddress& address,
 
 [[noreturn]] void fail_unreachable(int error_number) {
   if (is_shortage(error_number)) fail_system("connect a socket", error_number);
-  fail(RINGLET_ERROR_PEER, "{}", system_reason(error_number));
+  if (error_number == ECONNREFUSED) throw Gone(system_reason(error_number));
+  throw Interrupted(system_reason(error_number));
 }
 
 }  // namespace
@@ -120,20 +121,12 @@ std::uint16_t port_of(const Descriptor& socket) {
   return ntohs(address.any.sa_family == AF_INET ? address.ipv4.sin_port : address.ipv6.sin6_port);
 }
 
-Address address_of(const Descriptor& socket) {
-  SocketAddress address;
-  if (getsockname(socket.get(), &address.any, &address.size) < 0) fail_system("name a socket");
-  return Address::of(&address.any).value_or(Address());
-}
-
-void fail_after_silence(const Descriptor& socket, double seconds) {
-  const int interval = static_cast<int>(std::clamp(seconds / 8, 1.0, 60.0));
-  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
-  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, interval);
-  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, interval);
-  // It replaces the count of probes, and also covers data in flight, when Linux sends none.
-  set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT,
-             static_cast<int>(std::clamp(seconds, 1.0, 2e6) * 1000));
+Path path_of(const Descriptor& socket) {
+  SocketAddress own;
+  SocketAddress other;
+  if (getsockname(socket.get(), &own.any, &own.size) < 0) fail_system("name a socket");
+  if (getpeername(socket.get(), &other.any, &other.size) < 0) fail_unreachable(errno);
+  return {Address::of(&own.any).value_or(Address()), Address::of(&other.any).value_or(Address())};
 }
 
 bool listens_locally(const std::string& name) {
@@ -161,9 +154,7 @@ Task<Descriptor> connect_tcp(Reactor& reactor, Address address, std::uint16_t po
     fail_unreachable(errno);
   }
   const bool answered = co_await reactor.ready(stream.get(), POLLOUT, deadline);
-  int error = ETIMEDOUT;
-  socklen_t size = sizeof error;
-  if (answered) getsockopt(stream.get(), SOL_SOCKET, SO_ERROR, &error, &size);
+  const int error = answered ? pending_error(stream) : ETIMEDOUT;
   if (error != 0) fail_unreachable(error);
   co_return stream;
 }

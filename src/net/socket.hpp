@@ -7,26 +7,34 @@
 
 #include "net/address.hpp"
 #include "net/reactor.hpp"
+#include "net/tcp_state.hpp"
 
 namespace ringlet::core {
+
+// The other host has answered that whoever was dialed is not there.
+struct Gone : Error {
+  explicit Gone(const std::string& reason) : Error(RINGLET_ERROR_PEER, reason) {}
+};
+
+// A connection broke, or none could be made. Another may work.
+struct Interrupted : Error {
+  explicit Interrupted(const std::string& reason) : Error(RINGLET_ERROR_PEER, reason) {}
+};
 
 // Listens on the one address if there is just one, and otherwise on all that the host has.
 // Port 0 takes a free one.
 Descriptor listen_tcp(const std::vector<Address>& addresses, std::uint16_t port);
 Descriptor listen_local(const std::string& name);
 std::uint16_t port_of(const Descriptor& socket);
-// Of a connected socket's own end.
-Address address_of(const Descriptor& socket);
-// Makes an idle TCP socket fail once the other host has been silent that long. A stopped process's
-// kernel still answers.
-void fail_after_silence(const Descriptor& socket, double seconds);
+// Of a connected socket.
+Path path_of(const Descriptor& socket);
 // Whether something listens on that name in this network namespace. It connects and hangs up.
 bool listens_locally(const std::string& name);
 
 // Whether a system call failed for want of this host's memory or descriptors.
 bool is_shortage(int error_number);
 
-// These two throw RINGLET_ERROR_PEER with the bare reason if the other end cannot be reached.
+// These two throw Gone or Interrupted, with the bare reason, if the other end cannot be reached.
 Task<Descriptor> connect_tcp(Reactor& reactor, Address address, std::uint16_t port,
                              Deadline deadline, std::optional<Address> from = std::nullopt);
 Task<Descriptor> connect_local(Reactor& reactor, std::string name, Deadline deadline);

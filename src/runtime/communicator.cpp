@@ -5,8 +5,8 @@
 #include "runtime/gpu/gpu_rank.hpp"
 #include "runtime/gpu/gpus.hpp"
 #include "runtime/progress.hpp"
-#include "runtime/setup/fabric.hpp"
 #include "transports/tcp/linger.hpp"
+#include "transports/tcp/tcp_link.hpp"
 
 namespace ringlet::core {
 namespace {
@@ -19,6 +19,7 @@ void Configuration::load() {
   Planner::check(settings);
   check_transports(settings.transports);
   choose_host_kernels(settings.simd);
+  if (settings.encrypt) tls_module();
   if (!settings.trace.empty()) Trace::open(settings.trace);
   if (!settings.tuning.empty()) {
     tuning = Tuning::read(settings.tuning);
@@ -44,14 +45,13 @@ Communicator::Communicator(Configuration given, Roster members, Presence presenc
   Fabric fabric = fabric_of(layout, common, settings, configuration.tuning);
   const bool is_pair = size == 2 && layout.hosts == 1 && fabric.crowding <= 1 && common[0]->local &&
                        settings.piece_bytes == 0;
+  const auto between = std::ranges::find(common, false, &Transport::local);
+  const bool is_tuned = configuration.tuning && configuration.tuning->between_hosts;
+  if (layout.hosts > 1 && *between == &tcp_transport && !is_tuned)
+    fabric.between_hosts.bandwidth = bandwidth_of_nics(roster).value_or(tcp_transport.bandwidth);
   network_ = fabric.between_hosts;
   piece_bytes_ = fabric.piece_bytes;
-  const auto first = fabric.order.begin() + fabric.host_starts[layout.host_of[rank]];
-  const LinkTerms terms{
-      .piece_bytes = piece_bytes_,
-      .rail = static_cast<int>(std::find(first, fabric.order.end(), rank) - first),
-      .settings = &settings,
-      .numa_node = roster.peers[rank].placement.numa_node};
+  const LinkTerms terms{.piece_bytes = piece_bytes_, .settings = &settings};
   control_.emplace(roster, errors, calls_, std::move(presence), std::move(transports), terms,
                    deadline);
   if (!settings.trace.empty()) trace_.emplace(settings.trace, rank, configuration.name);
@@ -62,6 +62,21 @@ Communicator::Communicator(Configuration given, Roster members, Presence presenc
 }
 
 Communicator::~Communicator() = default;
+
+[[gnu::cold]] void Communicator::replan(const NetworkFinding& finding) {
+  finding_ = finding;
+  network_.bandwidth = std::min(network_.bandwidth, finding.bandwidth);
+  const std::vector<int>& hosts = finding.host_order;
+  std::ranges::stable_sort(layout.order, {}, [&](int member) {
+    return std::ranges::find(hosts, layout.host_of[member]) - hosts.begin();
+  });
+  Fabric fabric = engine_->fabric();
+  const Fabric reordered = Fabric::of(layout.order, layout.host_of);
+  fabric.order = reordered.order;
+  fabric.host_starts = reordered.host_starts;
+  fabric.between_hosts = network_;
+  engine_->replan(Planner(std::move(fabric), configuration.settings));
+}
 
 GpuRank& Communicator::gpu_rank(int device) {
   if (GpuRank* made = gpu_rank()) return *made;

@@ -12,7 +12,7 @@
 #include "control/control.hpp"
 #include "runtime/common/patience.hpp"
 #include "runtime/host/engine.hpp"
-#include "runtime/setup/tuning.hpp"
+#include "runtime/setup/fabric.hpp"
 
 namespace ringlet::core {
 
@@ -35,7 +35,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   const Configuration configuration;
   const Roster roster;
-  const Layout layout;
+  Layout layout;  // only replan changes it
   const int rank;
   const int size;
   Gpus* const gpus;  // null if this process can use none
@@ -43,6 +43,10 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   // Between hosts.
   const LinkCost& network() const { return network_; }
+  // Nothing if the network was not measured.
+  const std::optional<NetworkFinding>& finding() const { return finding_; }
+  // Only during set-up, while no call is pending.
+  void replan(const NetworkFinding& finding);
 
   // Only until close.
   Control& control() { return *control_; }
@@ -114,6 +118,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   std::atomic<GpuRank*> made_gpu_rank_{nullptr};
   std::size_t piece_bytes_ = 0;
   LinkCost network_;
+  std::optional<NetworkFinding> finding_;
   CallSequence calls_;
   std::optional<Trace> trace_;
   std::optional<Watchdog> watchdog_;

@@ -41,6 +41,27 @@ std::vector<std::string> share(Communicator& communicator, std::string own, std:
   return shares;
 }
 
+void keep_least(Communicator& communicator, std::span<std::uint64_t> values, std::string_view label,
+                double timeout) {
+  Call call = labelled(Collective::all_reduce, label, timeout);
+  call.signature.count = values.size();
+  call.signature.type = Type::uint64;
+  call.signature.op = Op::min;
+  call.planned_bytes = values.size_bytes();
+  call.input = call.output = {reinterpret_cast<std::byte*>(values.data()), values.size()};
+  call.in_place = true;
+  communicator.run(std::move(call));
+}
+
+void pass_message(Communicator& communicator, Collective direction, int peer,
+                  std::span<std::byte> bytes, std::string_view label, double timeout) {
+  Call call = labelled(direction, label, timeout);
+  call.signature.count = bytes.size();
+  call.peer = peer;
+  (direction == Collective::send ? call.input : call.output) = {bytes.data(), bytes.size()};
+  communicator.run(std::move(call));
+}
+
 void barrier(Communicator& communicator, std::string_view label, double timeout) {
   communicator.run(labelled(Collective::barrier, label, timeout));
 }

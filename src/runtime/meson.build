@@ -18,6 +18,7 @@ runtime_lib = static_library(
   'host/matcher.cpp',
   'common/mismatch.cpp',
   'progress.cpp',
+  'setup/measure.cpp',
   'setup/setup.cpp',
   'setup/subsets.cpp',
   'common/trace.cpp',

@@ -13,6 +13,9 @@ constexpr double stranger_cost = 1.4;
 // Each further peer at once costs this share of a network link, in collisions.
 constexpr double collision_share = 0.02;
 constexpr double cached_bytes = 32 << 10;
+// A rank soon has this many links anyway. The making of further ones is spread over so many calls.
+constexpr double free_links = 16;
+constexpr double calls_per_link = 100;
 
 }  // namespace
 
@@ -61,7 +64,9 @@ double predict_seconds(const Algorithm& algorithm, const Fabric& fabric, Collect
                                    : 0;
   const bool straight = (fabric.straight & collective_bits({collective})) != 0;
   const double stepping = straight ? 0 : work.serial_steps * fabric.step_seconds;
-  return waiting + busy + stepping + std::max(within, between);
+  const double linking =
+      sharing * std::max(0.0, work.fan - free_links) * fabric.link_seconds / calls_per_link;
+  return waiting + busy + stepping + linking + std::max(within, between);
 }
 
 }  // namespace ringlet::core

@@ -36,6 +36,7 @@ struct Fabric {
   // `straight`: those have kernels that serve all peers in one step.
   double step_seconds = 0;
   unsigned straight = 0;
+  double link_seconds = 0;  // what it takes a rank to make one link
 
   // `host_of` is by rank, and `ordered` has each host's ranks side by side.
   static Fabric of(std::vector<int> ordered, std::span<const int> host_of);

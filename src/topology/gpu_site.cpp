@@ -5,6 +5,7 @@
 
 #include "topology/bus_id.hpp"
 #include "topology/gpu_layout.hpp"
+#include "topology/nic_choice.hpp"
 #include "topology/nvml.hpp"
 #include "topology/probe.hpp"
 
@@ -40,8 +41,9 @@ GpuSite site_on(const Machine& machine, const std::string& bus_id) {
     if (pack_bus_id(gpu->bus_id) != site.address) continue;
     site.pcie_bandwidth = static_cast<std::uint64_t>(gpu->link_speed);
     site.path = path_of(machine, *gpu);
-    if (const std::vector<const Part*> nics = nearest_nics(machine, site.path); !nics.empty()) {
-      site.nic_nearness = shared_depth(site.path, path_of(machine, *nics[0]));
+    if (const std::vector<const Part*> nics = machine.all(PartKind::nic); !nics.empty()) {
+      const Part& nic = *nics[order_nics(machine, {.gpu = gpu}, nics, 0).indices[0]];
+      site.nic_nearness = shared_depth(site.path, path_of(machine, nic));
     }
     add_nvlinks(machine, *gpu, site);
     break;

@@ -11,6 +11,7 @@ topology_lib = static_library(
   'machine_file.cpp',
   'nccl_file.cpp',
   'nearness.cpp',
+  'nic_choice.cpp',
   'nvml.cpp',
   'nvml_parts.cpp',
   'placement.cpp',

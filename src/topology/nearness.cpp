@@ -37,20 +37,4 @@ int shared_depth(const DevicePath& one, const DevicePath& other) {
       std::count_if(one.begin(), fork, [](std::uint32_t part) { return part != 0; }));
 }
 
-std::vector<const Part*> nearest_nics(const Machine& machine, const DevicePath& path) {
-  const std::vector<const Part*> nics = machine.all(PartKind::nic);
-  double fastest = 0;
-  for (const Part* nic : nics) fastest = std::max(fastest, nic->link_speed);
-  std::vector<const Part*> nearest;
-  int best = 0;
-  for (const Part* nic : nics) {
-    if (nic->link_speed < fastest / 2) continue;
-    const int depth = shared_depth(path, path_of(machine, *nic));
-    if (depth > best) nearest.clear();
-    best = std::max(best, depth);
-    if (depth == best) nearest.push_back(nic);
-  }
-  return nearest;
-}
-
 }  // namespace ringlet::core

@@ -18,8 +18,4 @@ DevicePath path_of(const Machine& machine, const Part& part);
 // How many known entries two paths start with in common. The more, the nearer.
 int shared_depth(const DevicePath& one, const DevicePath& other);
 
-// The equally near ones, in the tree's order. A NIC in a slot with less than half the speed of the
-// fastest NIC's is taken to be for management, and does not count.
-std::vector<const Part*> nearest_nics(const Machine& machine, const DevicePath& path);
-
 }  // namespace ringlet::core

@@ -23,6 +23,15 @@ TEST_CASE("settings that mean the same are spelt the same for other ranks") {
   CHECK_NE(typed.shared_part(), Settings().shared_part());
 }
 
+TEST_CASE("a fabric's numbers may be in hexadecimal, and must be in range") {
+  Settings settings;
+  settings.assign("RINGLET_IB_PKEY_VALUE=0x8A01");
+  CHECK_EQ(settings.rdma.partition_key, 0x8a01);
+  for (const char* bad :
+       {"RINGLET_IB_SL=16", "RINGLET_IB_TC=0x", "RINGLET_IB_TC=0x1g", "RINGLET_IB_QUEUE_PAIRS=0"})
+    CHECK_THROWS_AS(settings.assign(bad), Error);
+}
+
 TEST_CASE("an empty value restores the default") {
   Settings settings;
   settings.assign("RINGLET_TIMEOUT=3");

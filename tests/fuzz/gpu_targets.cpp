@@ -92,11 +92,9 @@ void proxied_frames(Parts parts) {
   };
   const auto inbound = std::make_unique<Slots>();
   const auto outbound = std::make_unique<Slots>();
-  std::vector<Descriptor> near(1);
-  Descriptor far;
-  std::tie(near[0], far) = socket_pair();
-  Bridge bridge(0, make_tcp_link(std::move(near), piece_bytes), inbound->ring, outbound->ring,
-                piece_bytes, nullptr);
+  auto [near, far] = socket_pair();
+  Bridge bridge(0, make_tcp_link({std::make_shared<Stream>(std::move(near))}, piece_bytes),
+                inbound->ring, outbound->ring, piece_bytes, nullptr);
   while (!parts.empty()) {
     feed(far, parts.next());
     while (bridge.pass()) ++outbound->ring.released;

@@ -130,9 +130,13 @@ void collective_frames(Parts parts) {
 // The parts go to two sockets in turn. Zeros follow, since a striped frame is longer than an input.
 void striped_frames(Parts parts) {
   constexpr std::size_t piece = 40 << 10;
-  std::vector<Descriptor> near;
+  std::vector<std::shared_ptr<Stream>> near;
   std::vector<Descriptor> far;
-  for (int i = 0; i < 2; ++i) std::tie(near.emplace_back(), far.emplace_back()) = socket_pair();
+  for (int i = 0; i < 2; ++i) {
+    auto [own, other] = socket_pair();
+    near.push_back(std::make_shared<Stream>(std::move(own)));
+    far.push_back(std::move(other));
+  }
   const auto link = make_tcp_link(std::move(near), piece);
   for (int i = 0; !parts.empty(); ++i) feed(far[i % 2], parts.next());
   for (const Descriptor& socket : far) feed(socket, std::string(piece, '\0'));
@@ -178,11 +182,10 @@ void tcp_listener(Parts parts) {
   auto [near, far] = connection_pair(reactor);
   const std::string loopback = packed(Address::loopback(Family::ipv4));
   std::string request = parts.next();
-  if (request.size() >= sizeof(Secret) + loopback.size())
-    request.replace(sizeof(Secret), loopback.size(), loopback);
+  if (request.size() >= loopback.size()) request.replace(0, loopback.size(), loopback);
   far.send_now(request);
   far.send_now(parts.next());
-  auto opening = open_sockets(std::move(near), listener_terms(tcp_piece));
+  auto opening = open_connections(std::move(near), listener_terms(tcp_piece));
   reactor.finish(one_turn(reactor));
   if (opening.await_ready()) opening.await_resume();  // or it waits for sockets that never come
 }
@@ -190,16 +193,20 @@ void tcp_listener(Parts parts) {
 // Only the choice, because a dialer would go on to connect.
 void tcp_paths(Parts parts) {
   const std::vector<Interface> own = Reader(parts.next()).get_list<Interface>();
-  for (const Path& path : choose_paths(own, Reader(parts.next()).get_list<Interface>(), 0))
+  for (const Path& path : choose_paths(own, Reader(parts.next()).get_list<Interface>()))
     path.to.text();
 }
 
 // The parts are both ends' introductions, and then the peer's queue pair.
 void verbs_set_up(Parts parts) {
   const auto own = verbs::Introduction::decode(parts.next());
-  for (const auto& pair : verbs::pair_up(own.gids, verbs::Introduction::decode(parts.next()).gids))
-    pair.second.text();
-  verbs::QueueTerms::decode(parts.next());
+  const auto peer = verbs::Introduction::decode(parts.next());
+  for (const verbs::Route& route :
+       verbs::plan_routes(own.ports, peer.ports, [](const auto&) { return true; }))
+    route.to.text();
+  const std::string terms = parts.next();
+  Reader reader(terms);
+  verbs::QueueTerms::read(reader);
 }
 
 void signatures(Parts parts) {
@@ -262,11 +269,9 @@ Targets link_targets() {
     const Address address{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 192, 0, 2, last}};
     return framed(packed(Interface{{'e', 't', 'h', '0'}, address, 120, 25000, 0}));
   };
-  const std::string introduction = verbs::Introduction{{4096, 7},
-                                                       {{{0xfe, 0x80}, 0, verbs::GidKind::roce_v1},
-                                                        {{0x20, 0x01}, 1, verbs::GidKind::roce_v2}},
-                                                       "mlx5_0:1"}
-                                       .encode();
+  const std::vector<verbs::Gid> gids{{{0xfe, 0x80}, 0, verbs::GidKind::roce_v1},
+                                     {{0x20, 0x01}, 1, verbs::GidKind::roce_v2}};
+  const std::string introduction = verbs::Introduction{{{"mlx5_0:1", gids}}}.encode();
   return {
       {"tcp",
        {{tcp_frames, {exchange}},
@@ -275,7 +280,7 @@ Targets link_targets() {
            frame(FrameKind::data, collective_calls[1], 0, 256) +
                frame(FrameKind::data, collective_calls[1], 0, 44)}}},
         {striped_frames, {{packed(FrameHeader{.bytes = 36 << 10}), "x"}}},
-        {tcp_listener, {{packed(Secret(), Address()), framed(packed(0))}}},
+        {tcp_listener, {{packed(Address()), framed(packed(0))}}},
         {tcp_paths, {{interface(1), interface(2)}}}}},
       {"links",
        {{shm_inline_slots,
@@ -289,7 +294,7 @@ Targets link_targets() {
            packed(verbs::notice_has_frame | 1),
            packed(verbs::Announcement{{.bytes = 4096}, 64, 7, verbs::Place::lent, 3})}}},
         {ucx_notes, {{std::string(2, '\0'), "\x85"}}},
-        {verbs_set_up, {{introduction, introduction, packed(verbs::QueueTerms{9, 5, {1, 3}})}}}}},
+        {verbs_set_up, {{introduction, introduction, packed(verbs::QueueTerms{5, {1, 3}, {9}})}}}}},
   };
 }
 

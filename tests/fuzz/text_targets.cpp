@@ -30,13 +30,12 @@ void settings(Parts parts) {
   read.shared_part();
   check_transports(read.transports);
   filter_takes(read.interfaces, "eth0");
-  verbs::PortFilter(read.ib_ports).takes("mlx5_0", 1);
+  verbs::PortFilter(read.rdma.ports).takes("mlx5_0", 1);
   if (!read.root.empty()) names_loopback(parse_host_and_port(read.root, "RINGLET_ROOT").host);
 }
 
 void lists(Parts parts) {
   first_slurm_host(parts.next());
-  verbs::lists_any(parts.next(), {1, 70});
   format_bus_id(pack_bus_id(parts.next()));
 }
 
@@ -134,7 +133,7 @@ Targets text_targets() {
           {"RINGLET_ROOT=tcp://[::1]:80", "RINGLET_LOG=warn", "RINGLET_SOCKET_FAMILY=ipv4",
            "RINGLET_SOCKET_IFNAME=^=lo,eth", "RINGLET_IB_HCA=^mlx5_0:1,mlx5_1",
            "RINGLET_IB_GID_INDEX=3", "RINGLET_GPU_DIRECT=no", "RINGLET_SIMD=auto"}}},
-        {lists, {{"gpu[03-05,9],login1", "0-3,8", "0000:3b:00.0"}}},
+        {lists, {{"gpu[03-05,9],login1", "0000:3b:00.0"}}},
         {launcher,
          {{"RANK=1", "WORLD_SIZE=2", "MASTER_PORT=29500"},
           {"OMPI_COMM_WORLD_RANK=0", "OMPI_COMM_WORLD_SIZE=2", "OMPI_COMM_WORLD_LOCAL_SIZE=2"},

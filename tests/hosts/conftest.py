@@ -8,7 +8,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "bench"))
 
 from shaped_hosts import Cluster, NoNamespacesError
 
-pytest.register_assert_rewrite("jobs")
+pytest.register_assert_rewrite("jobs", "traffic")
 
 
 @pytest.fixture

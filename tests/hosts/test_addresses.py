@@ -1,6 +1,7 @@
 """Ranks find each other with no setting, however their hosts are named and numbered."""
 
 import re
+import threading
 
 import pytest
 from jobs import MIB, SECONDS, all_reduce, perf, ranks, ranks_by_host, succeed
@@ -18,6 +19,21 @@ def test_a_host_name_that_resolves_to_loopback(cluster: Cluster) -> None:
     second.knows({"node0": "10.0.0.1", "node1": "127.0.1.1"})
     homes = [first, second, first, second]
     all_reduce(cluster, homes, RINGLET_ROOT="", MASTER_ADDR="node0", MASTER_PORT="7000")
+
+
+def test_a_name_that_resolves_only_later(cluster: Cluster) -> None:
+    hosts = cluster.add_hosts(2)
+    (cluster.folder / "nsswitch.conf").write_text("hosts: files\n")
+    for host in hosts:
+        host.shell(f"mount --bind {cluster.folder}/nsswitch.conf /etc/nsswitch.conf")
+    publisher = threading.Timer(1, hosts[1].knows, [{"service": "10.0.0.1"}])
+    publisher.start()
+    all_reduce(cluster, hosts, RINGLET_ROOT="service:7000")
+    publisher.join()
+    (done,) = cluster.run(
+        ranks(hosts, ["topo"], RINGLET_ROOT="typo:1", RINGLET_TIMEOUT="0.2")[1:], SECONDS
+    )
+    assert 'cannot resolve the host "typo"' in done.stderr
 
 
 def test_equal_host_names(cluster: Cluster) -> None:

@@ -87,7 +87,8 @@ def test_a_host_that_cannot_be_dialed_lists_all_its_ranks(cluster: Cluster, tmp_
     near, far = cluster.add_hosts(2)
     library = str(BUILD / "src/api/libringlet.so.0")
     words = ["env", "-C", str(tmp_path), sys.executable, "-c", FIRST_LINK, library]
-    processes = [Process(one.host, words, one.variables) for one in ranks([near, far, far], [])]
+    job = ranks([near, far, far], [], RINGLET_PEER_TIMEOUT="2", RINGLET_MEASURE="0")
+    processes = [Process(one.host, words, one.variables) for one in job]
     assert succeed(cluster, processes)[0].stdout.startswith("[1, 2] ")
 
 

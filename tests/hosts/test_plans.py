@@ -48,7 +48,8 @@ def crossings(
 ) -> tuple[str, list[float], list[float]]:
     """The algorithm that ran, and how often a call's data left and entered each host."""
     words = perf(collective, str(SIZE))
-    done = succeed(cluster, ranks(homes, words, RINGLET_ALGO=algorithm, RINGLET_LOG="debug"))
+    settings = {"RINGLET_ALGO": algorithm, "RINGLET_LOG": "debug", "RINGLET_MEASURE": "0"}
+    done = succeed(cluster, ranks(homes, words, **settings))
     assert_right(done[0].stdout, len(homes))
     chosen = re.findall(rf"{collective} of about [\d.]+ ?[KM]\w* will use (\w+)", done[0].stderr)
     assert len(chosen) == 1, done[0].stderr
@@ -90,3 +91,33 @@ def test_a_host_sends_each_foreign_block_once(cluster: Cluster, homes: list[Host
     chosen, sent, _ = crossings(cluster, homes, "reduce_scatter", "hierarchical_ring")
     assert chosen == "hierarchical_ring"
     assert_as_planned(sent, [3 / 6, 5 / 6, 4 / 6])
+
+
+def test_on_a_slow_network_the_plan_sends_the_least(cluster: Cluster) -> None:
+    """The NICs report 10 Gbit/s, so only a measurement can tell."""
+    hosts = cluster.add_hosts(2)
+    for host in hosts:
+        host.shape("eth0", "rate 100mbit burst 32kb latency 50ms")
+    homes = [hosts[0]] * 4 + [hosts[1]] * 4
+    done = succeed(cluster, ranks(homes, perf("all_reduce", "256K"), RINGLET_LOG="debug"))
+    assert_right(done[0].stdout, 8)
+    # Each of these sends the data across once, where a flat ring sends it 1.75 times.
+    assert re.search(r"all_reduce of about 256 KiB will use hierarchical_", done[0].stderr)
+
+
+def test_a_ring_crosses_between_two_racks_only_twice(cluster: Cluster) -> None:
+    """The even hosts are in one rack, so the ranks' own order would cross four times."""
+    hosts = [cluster.add_host(f"node{index}") for index in range(4)]
+    for index, host in enumerate(hosts):
+        host.plug("eth0", f"10.0.0.{index + 1}/24", network=f"rack{index % 2}")
+    lines = ["ip link add trunk0 type veth peer name trunk1"]
+    for end in (0, 1):
+        lines += [f"ip link set trunk{end} up master to-rack{end}"]
+        lines += [f"tc qdisc add dev trunk{end} root tbf rate 20mbit burst 32kb latency 200ms"]
+    cluster.switch.shell("\n".join(lines))
+    done = succeed(cluster, ranks(hosts, perf("all_reduce", "8"), RINGLET_LOG="info"))
+    order = re.findall(r"rings visit the hosts in the order ([\d ]+)", done[0].stderr)
+    racks = [int(host) % 2 for host in order[0].split()]
+    assert sum(rack != racks[index - 1] for index, rack in enumerate(racks)) == 2
+    words = perf("all_reduce", "1K", "64K", "-f", "64")
+    assert_right(succeed(cluster, ranks(hosts, words, RINGLET_ALGO="ring"))[0].stdout, 4)

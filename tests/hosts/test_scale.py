@@ -11,7 +11,9 @@ from jobs import BUILD, RINGLET, SECONDS, assert_right, environment, perf
 NOBODY = 65534
 
 
-def test_128_ranks_with_1024_open_files() -> None:
+def test_many_ranks_with_1024_open_files() -> None:
+    """The soft limit is too low, until Ringlet raises it."""
+    count = int(os.environ.get("TEST_RANKS", "128"))
     user = NOBODY if os.geteuid() == 0 else None
     # The build folder may be closed to that user.
     with tempfile.TemporaryDirectory() as folder:
@@ -19,9 +21,9 @@ def test_128_ranks_with_1024_open_files() -> None:
         command = shutil.copy(RINGLET, folder)
         shutil.copy(BUILD / "src/api/libringlet.so.0", folder)
         libraries = ":".join([folder, *os.environ.get("LD_LIBRARY_PATH", "").split()])
-        words = perf("all_reduce", "512", "512K", "-f", "1024", "--ranks", "128")
+        words = perf("all_reduce", "512", "512K", "-f", "1024", "--ranks", str(count))
         done = subprocess.run(
-            ["prlimit", "--nofile=1024:1024", command, *words],
+            ["prlimit", "--nofile=24:1024", command, *words],
             env=environment(LD_LIBRARY_PATH=libraries, RINGLET_TIMEOUT=str(SECONDS)),
             cwd=folder,
             user=user,
@@ -33,5 +35,5 @@ def test_128_ranks_with_1024_open_files() -> None:
             check=False,
         )
     assert (done.returncode, done.stderr) == (0, "")
-    assert_right(done.stdout, 128)
+    assert_right(done.stdout, count)
     assert " 524288 " in done.stdout

@@ -81,6 +81,27 @@ TEST_CASE("a failure to dial lists each address with its reason") {
            fmt::format("127.0.0.1:{0}: Connection refused; [::1]:{0}: Connection refused", port));
 }
 
+TEST_CASE("a refusal at a doubtful address shows nothing, but a listener's own word does") {
+  Reactor reactor;
+  const Address loopback = Address::loopback(Family::ipv4);
+  Descriptor listener = listen_tcp({loopback}, 0);
+  const Endpoint endpoint{{loopback}, port_of(listener)};
+  // The first try fails without an answer, because it is from an address of the other family.
+  const DialOptions options{.first = Path{Address::loopback(Family::ipv6), loopback},
+                            .doubtful = {loopback}};
+  auto dialing = Connection::dial(reactor, endpoint, {}, never, options);
+  const FindIdentity nobody = [](std::uint64_t /*key*/) -> Task<Identity> {
+    throw Gone("nobody");
+    co_return Identity();
+  };
+  const auto accepting = Connection::accepted_as(
+      reactor, reactor.finish(accept_next(reactor, listener)), nobody, never);
+  CHECK_THROWS_AS(reactor.finish(std::move(dialing)), Gone);
+  listener = {};
+  CHECK_THROWS_AS(reactor.finish(Connection::dial(reactor, endpoint, {}, never, options)),
+                  Interrupted);
+}
+
 TEST_CASE("a message that is shorter than its lengths say is malformed") {
   const std::string bytes = Writer().put(7).put_text("hello").bytes();
   for (std::size_t size = 0; size < bytes.size(); ++size) {

@@ -84,6 +84,16 @@ TEST_CASE("on crowded cores, large calls keep to neighbours") {
   }
 }
 
+TEST_CASE("a middling call does not link every pair of many ranks") {
+  Fabric fabric = cluster(1, 256);
+  fabric.link_seconds = 300e-6;
+  for (const double crowding : {1, 128}) {
+    fabric.crowding = crowding;
+    const Algorithm& chosen = Planner(fabric, {}).choose(Collective::all_reduce, 256 << 10);
+    CHECK_LE(chosen.work(fabric.load(Collective::all_reduce, 256 << 10)).fan, 16);
+  }
+}
+
 TEST_CASE("over shared memory, an all-reduce of some KiB takes one shot") {
   for (const auto& [ranks, least_direct] : {std::pair{2, 16384}, {4, 16384}, {8, 8192}}) {
     Fabric fabric = cluster(1, ranks);

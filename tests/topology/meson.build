@@ -14,6 +14,7 @@ suites += {
       'limits_test.cpp',
       'machine_test.cpp',
       'nccl_file_test.cpp',
+      'nic_choice_test.cpp',
       'nvml_test.cpp',
       'placement_test.cpp',
     ),

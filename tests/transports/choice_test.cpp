@@ -54,11 +54,28 @@ TEST_CASE("RINGLET_IB_HCA takes prefixes, whole names, ports and exclusions") {
     CHECK_THROWS_AS(taken_by(bad), Error);
 }
 
-TEST_CASE("a NIC is near if its list has one of the rank's processors") {
-  CHECK(lists_any("0-15,32-47", {20, 47}));
-  CHECK(lists_any("3", {3}));
-  CHECK_FALSE(lists_any("0-15,32-47", {16, 31, 48}));
-  CHECK_FALSE(lists_any("", {0}));
+TEST_CASE("RINGLET_IB_HCA takes NCCL's longer form, with a rail and a plane") {
+  CHECK_EQ(taken_by("=mlx5_1:2:0:0,irdma0::1"), "-y-y");
+  const FabricPlace place = PortFilter("mlx5_0::3:1").place_of("mlx5_0", 2);
+  CHECK_EQ(place.rail, 3);
+  CHECK_EQ(place.plane, 1);
+  for (const char* bad : {"mlx5_0:1:x", "mlx5_0:1:0:0:0", "mlx5_0:1:-1"})
+    CHECK_THROWS_AS(taken_by(bad), Error);
+}
+
+TEST_CASE("the ends try their first choices, then ports of one name, and never two planes") {
+  const std::vector<Gid> gids{Gid()};
+  const auto order = [](const std::vector<PortOffer>& dialer,
+                        const std::vector<PortOffer>& listener) {
+    std::string text;
+    for (const Route& route : plan_routes(dialer, listener, [](const Route&) { return true; }))
+      text += dialer[route.dialer_port].name + listener[route.listener_port].name + " ";
+    return text;
+  };
+  CHECK_EQ(order({{"a", gids}, {"b", gids}}, {{"b", gids}, {"a", gids}}), "ab aa bb ba ");
+  CHECK_EQ(
+      order({{"a", gids, {0, 0}}, {"b", gids, {1, 0}}}, {{"c", gids, {1, 0}}, {"d", gids, {0, 1}}}),
+      "bc ac ");
 }
 
 TEST_CASE("the GIDs that are tried first are RoCE v2, routable, and in one subnet") {

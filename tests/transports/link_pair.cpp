@@ -8,14 +8,14 @@
 #include <random>
 
 #include "support/transports.hpp"
-#include "transports/tcp/tcp_link.hpp"
 
 namespace ringlet::core {
 
-LinkPair::LinkPair(const Transport& transport, Family family, int rail, const Settings& settings) {
-  Reactor reactor;
+LinkPair::LinkPair(const Transport& transport, Family family, const PairOptions& options)
+    : background(std::make_unique<Background>(Address::loopback(family))) {
+  Reactor& reactor = background->reactor;
   const Deadline deadline = after(30);
-  const Identity identity{Secret::random(), 1};
+  const Identity identity{Secret::random(), 1, 0, options.settings.encrypt};
   const Address address = Address::loopback(family);
   const std::string name = fmt::format("ringlet-test-{}", getpid());
   const Descriptor listener = transport.local ? listen_local(name) : listen_tcp({address}, 0);
@@ -26,11 +26,24 @@ LinkPair::LinkPair(const Transport& transport, Family family, int rail, const Se
                                         identity, deadline);
   Connection dialed =
       reactor.finish(Connection::dialed(reactor, std::move(dialer), identity, deadline));
-  auto opening = open_link(reactor, transport, reactor.finish(std::move(accepting)),
-                           {false, test_piece_bytes, deadline, rail, &settings});
-  a = reactor.finish(open_link(reactor, transport, std::move(dialed),
-                               {true, test_piece_bytes, deadline, rail, &settings}));
+  const auto terms = [&](bool dials) {
+    LinkTerms made{dials, test_piece_bytes, deadline, &options.settings};
+    made.order_nics = [first = options.nics[dials ? 0 : 1]](const std::vector<std::string>& names) {
+      NicOrder order = LinkTerms().nics(names);
+      std::rotate(order.indices.begin(), order.indices.begin() + first % std::ssize(names),
+                  order.indices.end());
+      return order;
+    };
+    made.keep = [this](Connection connection, std::function<void()> on_change) {
+      return background->keep(std::move(connection), std::move(on_change));
+    };
+    made.spawn = [&reactor](Task<> task) { reactor.spawn(std::move(task)); };
+    return made;
+  };
+  auto opening = open_link(reactor, transport, reactor.finish(std::move(accepting)), terms(false));
+  a = reactor.finish(open_link(reactor, transport, std::move(dialed), terms(true)));
   b = reactor.finish(std::move(opening));
+  background->start(options.cuts);
 }
 
 void LinkPair::until(const std::function<bool()>& condition) const {
@@ -75,10 +88,19 @@ void on_every_transport(const std::function<void(LinkPair&)>& test) {
       test(pair);
     }
   }
-  if (test::tested_transports().back() != "tcp") return;
-  INFO("tcp over three sockets");
-  LinkPair striped(tcp_transport, Family::ipv4, 0, {.tcp_sockets = 3});
-  test(striped);
+  const auto also = [&](const char* name, const char* how, const PairOptions& options) {
+    if (test::tested_transports().back() != name) return;
+    INFO(std::string(name), " ", std::string(how));
+    LinkPair pair(working(name), Family::ipv4, options);
+    test(pair);
+  };
+  also("verbs", "over three queue pairs", {.settings = {.rdma = {.queue_pairs = 3}}});
+  also("tcp", "over three sockets", {.settings = {.tcp_sockets = 3}});
+  also("tcp", "being cut", {.cuts = true});
+#ifdef TEST_TLS
+  also("tcp", "encrypted, over two sockets that are cut",
+       {.settings = {.encrypt = true, .tcp_sockets = 2}, .cuts = true});
+#endif
 }
 
 std::vector<std::byte> payload_of(std::uint32_t number, std::size_t bytes) {

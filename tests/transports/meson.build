@@ -1,7 +1,9 @@
 conformance_lib = static_library(
   'test_conformance',
+  'background.cpp',
   'conformance_test.cpp',
   'link_pair.cpp',
+  cpp_args: 'tls' in modules ? ['-DTEST_TLS'] : [],
   dependencies: [test_dep, transports_dep],
   override_options: test_options,
 )
@@ -30,6 +32,7 @@ suites += {
       'paths_test.cpp',
       'shm_test.cpp',
       'survey_test.cpp',
+      'tcp_test.cpp',
     ),
     'dependencies': [conformance_dep, control_dep],
   },

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "control/offers.hpp"
 #include "link_pair.hpp"
 
@@ -45,6 +46,27 @@ TEST_CASE("a module that is named and absent gives its reason to the other ranks
   const Offer offer = Offer::of({.transports = {"tcp", "ucx"}});
   CHECK_EQ(offer.working, 0b1000);
   CHECK(offer.excuses.starts_with("ucx: this Ringlet was built without ucx"));
+}
+
+TEST_CASE("encryption leaves RDMA out") {
+  const Offer offer = Offer::of({.transports = {"tcp", "verbs"}, .encrypt = true});
+  CHECK_EQ(offer.working, 0b1000);
+  CHECK_EQ(offer.excuses, "verbs: RINGLET_ENCRYPT is set, and only TCP can be encrypted");
+}
+
+TEST_CASE("a host without RDMA gets one warning that names it") {
+  std::vector<std::string> warnings;
+  const auto note = [](void* list, ringlet_log_level_t /*level*/, const char* message) {
+    static_cast<std::vector<std::string>*>(list)->emplace_back(message);
+  };
+  set_log_callback(note, &warnings, RINGLET_LOG_WARNING);
+  Roster roster = roster_of({{0b1011}, {0b1011}, {0b1001}});
+  roster.peers[2].host_name = "plain";
+  for (int i = 0; i < 2; ++i) common_transports(roster, {&shm, &verbs, &tcp});
+  flush_log();
+  set_log_callback(nullptr, nullptr, RINGLET_LOG_WARNING);
+  REQUIRE_EQ(warnings.size(), 1);
+  CHECK_NE(warnings[0].find("rank 2 (host plain"), std::string::npos);
 }
 
 TEST_CASE("the cost model counts only on transports that every rank has") {

@@ -1,13 +1,5 @@
 #include "transports/tcp/linger.hpp"
 
-#include <fcntl.h>
-#include <linux/sockios.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <sys/ioctl.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 #include <thread>
@@ -26,70 +18,37 @@ struct Lingers {
 
 bool has_communicator(const std::shared_ptr<Linger>& linger) { return linger.use_count() > 1; }
 
-// A receiver that is merely late has a full window, but its kernel still answers every probe.
-bool is_host_silent(int socket, double seconds) {
-  tcp_info info{};
-  socklen_t size = sizeof info;
-  getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size);
-  return info.tcpi_probes + info.tcpi_retransmits > 2 && info.tcpi_last_ack_recv > 1000 * seconds;
-}
-
-// A peer that has closed its end wants nothing more.
-bool needs_no_wait(int socket, double peer_timeout) {
-  int unacknowledged = 0;
-  pollfd closed{socket, POLLRDHUP, 0};
-  return ioctl(socket, SIOCOUTQ, &unacknowledged) < 0 || unacknowledged == 0 ||
-         poll(&closed, 1, 0) > 0 || is_host_silent(socket, peer_timeout);
-}
-
 }  // namespace
 
-std::shared_ptr<Linger> Linger::make(double timeout, double peer_timeout) {
-  auto linger = std::make_shared<Linger>(timeout, peer_timeout);
+std::shared_ptr<Linger> Linger::make(double timeout) {
+  auto linger = std::make_shared<Linger>(timeout);
   auto& lingers = per_process<Lingers>();
   const std::lock_guard lock(lingers.mutex);
   lingers.all.push_back(linger);
   return linger;
 }
 
-void Linger::add(const Descriptor& socket) {
+void Linger::add(std::shared_ptr<Stream> stream) {
   const std::lock_guard lock(mutex_);
-  retired_.reserve(retired_.size() + in_use_.size() + 1);  // so that retire need not allocate
-  in_use_.insert(socket.get());
+  streams_.push_back(std::move(stream));
 }
 
-void Linger::retire(Descriptor socket) noexcept {
+void Linger::keep(std::shared_ptr<void> support) noexcept {
   const std::lock_guard lock(mutex_);
-  if (in_use_.erase(socket.get()) == 0 || needs_no_wait(socket.get(), peer_timeout_)) return;
-  shutdown(socket.get(), SHUT_WR);
-  retired_.push_back(std::move(socket));
+  if (!streams_.empty()) support_ = std::move(support);
 }
 
-bool Linger::is_settled(bool for_open_links) {
-  const auto is_done = [this](int socket) {
-    return given_up_ || needs_no_wait(socket, peer_timeout_);
-  };
+bool Linger::is_settled(bool is_over) {
   const std::lock_guard lock(mutex_);
-  std::erase_if(retired_, [&](const Descriptor& socket) {
-    // Input is discarded, in case the peer is waiting in the same way.
-    recv(socket.get(), nullptr, std::size_t{1} << 30, MSG_TRUNC);
-    return is_done(socket.get());
+  bool settled = true;
+  std::erase_if(streams_, [&](const std::shared_ptr<Stream>& stream) {
+    if (is_over) stream->finish(true);
+    const bool is_done = given_up_ || stream->is_delivered();
+    settled &= is_done;
+    if (is_done && is_over) stream->close();
+    return is_done && is_over;
   });
-  return retired_.empty() && (!for_open_links || std::ranges::all_of(in_use_, is_done));
-}
-
-// Another thread may still use the link, and must not read a stream whose input is being discarded.
-// So the link's descriptor is pointed at a socket that has no connection.
-void Linger::take_open_sockets() {
-  const Descriptor unconnected(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const std::lock_guard lock(mutex_);
-  std::erase_if(in_use_, [&](int number) {
-    shutdown(number, SHUT_WR);
-    Descriptor copy(fcntl(number, F_DUPFD_CLOEXEC, 0));
-    if (!copy || dup3(unconnected.get(), number, O_CLOEXEC) < 0) return false;
-    retired_.push_back(std::move(copy));
-    return true;
-  });
+  return settled;
 }
 
 bool Linger::wait(double most_seconds, bool for_open_links) {
@@ -102,7 +61,7 @@ bool Linger::wait(double most_seconds, bool for_open_links) {
     std::unique_lock lock(lingers.mutex);
     std::erase_if(lingers.all, [&](const std::shared_ptr<Linger>& linger) {
       const bool is_over = !has_communicator(linger);
-      if (linger->is_settled(for_open_links)) return is_over;
+      if ((!is_over && !for_open_links) || linger->is_settled(is_over)) return is_over;
       settled = false;
       if (waited >= linger->timeout_ && !linger->given_up_.exchange(true)) expired = waited;
       return false;
@@ -131,7 +90,10 @@ void Linger::before_exit() {
   auto& lingers = per_process<Lingers>();
   {
     const std::lock_guard lock(lingers.mutex);
-    for (const std::shared_ptr<Linger>& linger : lingers.all) linger->take_open_sockets();
+    for (const std::shared_ptr<Linger>& linger : lingers.all) {
+      const std::lock_guard its_lock(linger->mutex_);
+      for (const std::shared_ptr<Stream>& stream : linger->streams_) stream->finish(true);
+    }
   }
   wait(INFINITY, true);
 }

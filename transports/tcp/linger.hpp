@@ -1,6 +1,6 @@
-// Keeps a communicator's TCP sockets open until the peers' kernels have acknowledged all that was
-// sent. A closed socket loses the rest as soon as more input comes, or else after some minutes, and
-// the sender has long reported those calls complete.
+// Keeps a communicator's streams, and what mends them, until the peers' kernels have acknowledged
+// all that was sent. A closed socket loses the rest as soon as more input comes, or else after some
+// minutes, and the sender has long reported those calls complete.
 //
 // The process keeps a Linger after its communicator has gone. It waits only when it may be about to
 // end: as it destroys its last communicator, or exits. Any earlier, the receiver might be waiting
@@ -10,22 +10,22 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
-#include <set>
 #include <vector>
 
-#include "base/descriptor.hpp"
+#include "net/stream.hpp"
 
 namespace ringlet::core {
 
 class Linger {
  public:
-  // No wait lasts longer than `timeout`, or than `peer_timeout` for a host that does not answer.
-  static std::shared_ptr<Linger> make(double timeout, double peer_timeout);
-  Linger(double timeout, double peer_timeout) : timeout_(timeout), peer_timeout_(peer_timeout) {}
+  // No wait lasts longer than `timeout`.
+  static std::shared_ptr<Linger> make(double timeout);
+  explicit Linger(double timeout) : timeout_(timeout) {}
 
-  // A link adds its sockets, and hands them over as it is destroyed.
-  void add(const Descriptor& socket);
-  void retire(Descriptor socket) noexcept;
+  // Its link finishes the stream as it is destroyed.
+  void add(std::shared_ptr<Stream> stream);
+  // What must last for as long as any stream does. It is let go of on a thread of the caller's.
+  void keep(std::shared_ptr<void> support) noexcept;
   // After a failure nothing is worth waiting for. From any thread.
   void give_up() { given_up_ = true; }
 
@@ -35,20 +35,18 @@ class Linger {
   static void after_destroy();
   // Whether all that was sent on any link is delivered within that time.
   static bool delivered_within(double seconds);
-  // Closes the links that are still open, and blocks.
+  // Ends the links that are still open, and blocks.
   static void before_exit();
 
  private:
   static bool wait(double most_seconds, bool for_open_links);
-  bool is_settled(bool for_open_links);
-  void take_open_sockets();
+  bool is_settled(bool is_over);
 
   double timeout_;
-  double peer_timeout_;
   std::atomic<bool> given_up_{false};
   std::mutex mutex_;
-  std::set<int> in_use_;
-  std::vector<Descriptor> retired_;
+  std::shared_ptr<void> support_;
+  std::vector<std::shared_ptr<Stream>> streams_;
 };
 
 }  // namespace ringlet::core

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <map>
+#include <mutex>
 #include <set>
 
 #include "base/log.hpp"
+#include "base/per_process.hpp"
 #include "net/acceptor.hpp"
 #include "net/wire.hpp"
 
@@ -17,7 +19,7 @@ constexpr int megabits_per_socket = 25000;
 constexpr int most_sockets_by_speed = 4;
 
 // By the dialer's numbers.
-using Sockets = std::map<std::int32_t, Descriptor>;
+using Sockets = std::map<std::int32_t, Connection>;
 
 // Interfaces on different subnets are taken to be routed to each other if they have one name.
 bool joins(const Interface& own, const Interface& theirs, bool routed) {
@@ -26,6 +28,39 @@ bool joins(const Interface& own, const Interface& theirs, bool routed) {
     return false;
   return routed ? own.name == theirs.name && own.address.family() == theirs.address.family()
                 : own.shares_subnet(theirs);
+}
+
+bool is_first_failure(const Path& path) {
+  struct Failed {
+    std::mutex mutex;
+    std::set<std::string> paths;
+  };
+  auto& failed = per_process<Failed>();
+  const std::lock_guard lock(failed.mutex);
+  return failed.paths.insert(path.text()).second;
+}
+
+Identity identity_of(const Connection& connection) {
+  return {connection.session().derive("sockets"), -1, 0, connection.is_encrypted()};
+}
+
+std::vector<Interface> interfaces_for(const Connection& connection, const LinkTerms& terms) {
+  if (path_of(connection.socket()).from.is_loopback()) return {};
+  std::vector<Interface> interfaces = local_interfaces(*terms.settings);
+  std::erase_if(interfaces, [](const Interface& each) {
+    return each.is_bridge() || each.address.is_loopback();
+  });
+  std::vector<std::string> names;
+  for (const Interface& each : interfaces) {
+    if (std::ranges::count(names, each.name.data()) == 0) names.emplace_back(each.name.data());
+  }
+  if (names.size() < 2) return interfaces;
+  const NicOrder order = terms.nics(names);
+  for (Interface& each : interfaces) {
+    for (const int index : std::span(order.indices).first(order.own))
+      each.is_own |= names[index] == each.name.data() ? 1 : 0;
+  }
+  return interfaces;
 }
 
 Task<> dial_one(Reactor& reactor, Path path, std::uint16_t port, Identity listener,
@@ -37,30 +72,28 @@ Task<> dial_one(Reactor& reactor, Path path, std::uint16_t port, Identity listen
     Connection connection =
         co_await Connection::dialed(reactor, std::move(socket), listener, deadline);
     co_await connection.send(label, deadline);
-    sockets[number] = connection.take_socket();
+    sockets.emplace(number, std::move(connection));
   } catch (const Error& error) {
-    log(RINGLET_LOG_INFO, "a link does without the path from {} to {}: {}", path.from.text(),
-        path.to.text(), error.what());
+    log(is_first_failure(path) ? RINGLET_LOG_WARNING : RINGLET_LOG_INFO,
+        "a link does without the path {}: {}", path.text(), error.what());
   }
 }
 
 // It may outlive the link's set-up, so it shares the sockets.
 Task<> accept_one(Connection connection, std::shared_ptr<Sockets> sockets) {
   const std::string label = co_await connection.receive(after(10 * proof_seconds));
-  (*sockets)[Reader(label).get_between(0, max_tcp_sockets - 1)] = connection.take_socket();
+  sockets->emplace(Reader(label).get_between(0, max_tcp_sockets - 1), std::move(connection));
 }
 
 // One for each socket.
 std::vector<Path> plan_sockets(const Connection& connection, const std::vector<Interface>& theirs,
                                const LinkTerms& terms) {
-  const Address first = address_of(connection.socket());
-  std::vector<Path> paths{{first, first}};
-  if (!first.is_loopback())
-    paths = choose_paths(local_interfaces(*terms.settings), theirs, terms.numa_node);
+  const Address first = path_of(connection.socket()).from;
+  std::vector<RatedPath> paths{{{first, first}, megabits_per_socket}};
+  if (!first.is_loopback()) paths = choose_paths(interfaces_for(connection, terms), theirs);
   if (paths.empty()) return {};
   int each = terms.settings->tcp_sockets;
-  if (each == 0)
-    each = std::clamp(paths[0].megabits / megabits_per_socket, 1, most_sockets_by_speed);
+  if (each == 0) each = sockets_for(paths[0].megabits);
   if (each == 1 && paths.size() == 1 && paths[0].from == first) return {};
   std::vector<Path> sockets(std::min<std::size_t>(each * paths.size(), max_tcp_sockets));
   for (std::size_t i = 0; i < sockets.size(); ++i) sockets[i] = paths[i % paths.size()];
@@ -71,9 +104,8 @@ Task<Sockets> as_dialer(Connection& connection, LinkTerms terms) {
   const std::string offer = co_await connection.receive(terms.deadline);
   const std::vector<Path> paths =
       plan_sockets(connection, Reader(offer).get_list<Interface>(), terms);
-  const Identity identity{Secret::random()};
-  const std::string request =
-      paths.empty() ? "" : Writer().put(identity.secret).put(paths[0].to).bytes();
+  const Identity identity = identity_of(connection);
+  const std::string request = paths.empty() ? "" : Writer().put(paths[0].to).bytes();
   co_await connection.send(request, terms.deadline);
   Sockets sockets;
   if (paths.empty()) co_return sockets;
@@ -94,17 +126,14 @@ Task<Sockets> as_dialer(Connection& connection, LinkTerms terms) {
 }
 
 Task<Sockets> as_listener(Connection& connection, LinkTerms terms) {
-  std::vector<Interface> own;
-  if (!address_of(connection.socket()).is_loopback()) own = local_interfaces(*terms.settings);
-  const std::string offer = Writer().put_list(own).bytes();
+  const std::string offer = Writer().put_list(interfaces_for(connection, terms)).bytes();
   co_await connection.send(offer, terms.deadline);
   const std::string request = co_await connection.receive(terms.deadline);
   Sockets chosen;
   if (request.empty()) co_return chosen;
 
-  Reader reader(request);
-  const Identity identity{reader.get<Secret>()};
-  std::vector<Address> where(1, reader.get<Address>());
+  const Identity identity = identity_of(connection);
+  std::vector<Address> where(1, Reader(request).get<Address>());
   if (!where[0].is_loopback()) where.clear();
   const Descriptor listener = listen_tcp(where, 0);
   const auto arrived = std::make_shared<Sockets>();
@@ -117,11 +146,10 @@ Task<Sockets> as_listener(Connection& connection, LinkTerms terms) {
   co_await connection.send(reply, terms.deadline);
   const std::string verdict = co_await connection.receive(terms.deadline);
   const std::vector<std::int32_t> numbers = Reader(verdict).get_list<std::int32_t>();
-  const Deadline deadline = after(10 * proof_seconds);
+  const Deadline deadline = after(proof_seconds);
   for (const std::int32_t number : numbers) {
     while (!arrived->contains(number)) {
-      if (Clock::now() >= deadline)
-        fail(RINGLET_ERROR_PEER, "one of the link's sockets did not arrive");
+      if (Clock::now() >= deadline) throw Interrupted("one of the link's sockets did not arrive");
       co_await connection.reactor().sleep(after(0.001));
     }
     chosen.insert(arrived->extract(number));
@@ -131,37 +159,48 @@ Task<Sockets> as_listener(Connection& connection, LinkTerms terms) {
 
 }  // namespace
 
-std::vector<Path> choose_paths(const std::vector<Interface>& own,
-                               const std::vector<Interface>& theirs, int numa_node) {
-  std::vector<Path> paths;
-  std::vector<Path> near;
-  std::set<std::array<char, 16>> taken[2];
+std::vector<RatedPath> choose_paths(const std::vector<Interface>& own,
+                                    const std::vector<Interface>& theirs) {
+  std::vector<std::pair<const Interface*, const Interface*>> pairs;
   for (const bool routed : {false, true}) {
     for (const Interface& from : own) {
-      const auto to = std::ranges::find_if(theirs, [&](const Interface& other) {
-        return !taken[1].contains(other.name) && joins(from, other, routed);
-      });
-      if (to == theirs.end() || !taken[0].insert(from.name).second) continue;
-      taken[1].insert(to->name);
-      paths.push_back({from.address, to->address, std::min(from.megabits, to->megabits)});
-      if (numa_node >= 0 && from.numa_node == numa_node) near.push_back(paths.back());
+      for (const Interface& to : theirs) {
+        if (joins(from, to, routed)) pairs.emplace_back(&from, &to);
+      }
     }
   }
-  int fastest = 0;
-  for (const Path& path : paths) fastest = std::max(fastest, path.megabits);
-  for (auto* list : {&paths, &near})
-    std::erase_if(*list, [&](const Path& path) { return path.megabits < fastest; });
-  return near.empty() ? paths : near;
+  const auto merit = [](const auto& pair) {
+    const auto [from, to] = pair;
+    return std::tuple(std::min(from->megabits, to->megabits), from->is_own != 0 && to->is_own != 0,
+                      from->is_own != 0, to->is_own != 0);
+  };
+  std::ranges::stable_sort(pairs, std::greater(), merit);
+  std::vector<RatedPath> paths;
+  std::set<std::array<char, 16>> taken[2];
+  for (const auto& pair : pairs) {
+    const auto [from, to] = pair;
+    if (merit(pair) != merit(pairs[0])) break;
+    if (taken[1].contains(to->name) || !taken[0].insert(from->name).second) continue;
+    taken[1].insert(to->name);
+    paths.push_back({{from->address, to->address}, std::get<0>(merit(pair))});
+  }
+  return paths;
 }
 
-Task<std::vector<Descriptor>> open_sockets(Connection connection, LinkTerms terms) {
+// A NIC that reports no speed is a cloud's, which caps each flow far below its rate.
+int sockets_for(int megabits) {
+  return megabits == 0 ? most_sockets_by_speed
+                       : std::clamp(megabits / megabits_per_socket, 1, most_sockets_by_speed);
+}
+
+Task<std::vector<Connection>> open_connections(Connection connection, LinkTerms terms) {
   Task<Sockets> agreement =
       terms.dialed ? as_dialer(connection, terms) : as_listener(connection, terms);
   Sockets numbered = co_await agreement;
-  std::vector<Descriptor> sockets;
-  for (auto& [number, socket] : numbered) sockets.push_back(std::move(socket));
-  if (sockets.empty()) sockets.push_back(connection.take_socket());
-  co_return sockets;
+  std::vector<Connection> connections;
+  for (auto& [number, each] : numbered) connections.push_back(std::move(each));
+  if (connections.empty()) connections.push_back(std::move(connection));
+  co_return connections;
 }
 
 }  // namespace ringlet::core

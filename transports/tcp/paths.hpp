@@ -9,18 +9,20 @@ namespace ringlet::core {
 
 inline constexpr int max_tcp_sockets = 32;
 
-struct Path {
-  Address from;
-  Address to;
+struct RatedPath : Path {
   int megabits = 0;
 };
 
-// No interface is in two paths. Of equally fast ones, only those on `numa_node` count, if any is.
-std::vector<Path> choose_paths(const std::vector<Interface>& own,
-                               const std::vector<Interface>& theirs, int numa_node);
+// No interface is in two paths. Of equally fast ones, only those count that have the most ends on
+// their ranks' own NICs.
+std::vector<RatedPath> choose_paths(const std::vector<Interface>& own,
+                                    const std::vector<Interface>& theirs);
 
-// Both ends call this, and get their sockets in the same order. A path that does not prove itself
-// is left out, and if none does, the connection's own socket serves.
-Task<std::vector<Descriptor>> open_sockets(Connection connection, LinkTerms terms);
+// How many sockets a path gets, unless the settings say.
+int sockets_for(int megabits);
+
+// Both ends call this, and get their connections in the same order. A path that does not prove
+// itself is left out, and if none does, the first connection serves.
+Task<std::vector<Connection>> open_connections(Connection connection, LinkTerms terms);
 
 }  // namespace ringlet::core

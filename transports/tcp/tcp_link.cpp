@@ -1,13 +1,12 @@
 #include "transports/tcp/tcp_link.hpp"
 
 #include <sys/epoll.h>
-#include <sys/socket.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/mapping.hpp"
 #include "transports/frame_header.hpp"
-#include "transports/tcp/linger.hpp"
 #include "transports/tcp/paths.hpp"
 
 namespace ringlet::core {
@@ -18,83 +17,103 @@ constexpr std::size_t lookahead = 4096;
 // A header at this offset puts its payload on a cache line.
 constexpr std::size_t header_offset = cache_line - sizeof(FrameHeader);
 
-// A payload is striped only if each socket gets about this much.
+// A payload is striped over as many streams as can each get this much.
 constexpr std::size_t least_share = 16 << 10;
+static_assert(least_share > lookahead + sizeof(FrameHeader));
+// A shorter payload is copied, which is quicker than asking the kernel whether it has arrived.
+constexpr std::size_t least_loan = 2 * least_share;
+// A stream reads an outbox until its bytes are acknowledged, so a long fat link needs several.
+constexpr std::size_t most_outboxes = 4;
 
-// One socket, with what it has yet to send and to receive of the current frames. Only the first
-// carries headers.
-struct Strand {
-  Descriptor socket;
-  iovec unsent[2] = {};
-  std::span<std::byte> missing = {};
+// How one direction deals its frames out. A frame's header and first share go on the `lead` stream,
+// which moves on after each long frame, so that all streams get equal loads.
+struct Stripes {
+  std::size_t streams;
+  std::size_t lead = 0;
+
+  // Gives each share of the payload to `visit`, with its stream's index.
+  template <typename Byte, typename Visitor>
+  void deal(std::span<Byte> payload, Visitor visit) {
+    const std::size_t shares = std::clamp<std::size_t>(payload.size() / least_share, 1, streams);
+    const std::size_t each = round_up(divide_up(payload.size(), shares), cache_line);
+    for (std::size_t i = 0; i < shares; ++i)
+      visit((lead + i) % streams,
+            payload.subspan(i * each, std::min(each, payload.size() - i * each)));
+    if (payload.size() >= least_share) lead = (lead + shares) % streams;
+  }
 };
 
 class TcpLink final : public Link {
  public:
-  TcpLink(std::vector<Descriptor> sockets, std::size_t piece_bytes)
-      : piece_bytes_(piece_bytes),
-        outbox_(piece_bytes),
+  TcpLink(std::vector<std::shared_ptr<Stream>> streams, std::size_t piece_bytes)
+      : streams_(std::move(streams)),
+        piece_bytes_(piece_bytes),
+        outbound_{streams_.size()},
+        inbound_{streams_.size()},
+        missing_(streams_.size()),
         inbox_(cache_line + piece_bytes + lookahead) {
-    if (sockets.size() > 1)
+    if (streams_.size() > 1)
       events_ = Descriptor::checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll set");
-    for (Descriptor& socket : sockets) {
-      // Edges will do, because a socket is waited for only after it has had no more to give or
-      // take.
-      epoll_event edges{EPOLLIN | EPOLLOUT | EPOLLET, {}};
-      if (events_ && epoll_ctl(events_.get(), EPOLL_CTL_ADD, socket.get(), &edges) < 0)
-        fail_system("watch a socket");
-      strands_.push_back({std::move(socket)});
-    }
+    outboxes_.reserve(most_outboxes);
+    outboxes_.push_back({Mapping(piece_bytes)});
   }
 
   ~TcpLink() override {
-    if (!linger_) return;
-    for (Strand& strand : strands_) linger_->retire(std::move(strand.socket));
-  }
-
-  void use_linger(std::shared_ptr<Linger> linger) {
-    linger_ = std::move(linger);
-    for (const Strand& strand : strands_) linger_->add(strand.socket);
+    recall(sent_);
+    for (const auto& stream : streams_) stream->finish(true);
   }
 
   bool has_room(std::size_t /*bytes*/) override { return flush(); }
 
   std::byte* begin_send(const Outgoing& frame) override {
     header_ = frame.header;
-    payload_ = frame.home != nullptr ? const_cast<std::byte*>(frame.home) : outbox_.data();
-    must_copy_ = frame.home != nullptr && !frame.lend;
-    return frame.home != nullptr ? nullptr : outbox_.data();
+    is_lent_ = frame.home != nullptr && frame.lend;
+    must_recall_ = frame.home != nullptr && !frame.lend;
+    std::byte* const place = frame.home != nullptr ? nullptr : take_outbox();
+    payload_ = frame.home != nullptr ? frame.home : place;
+    return place;
   }
 
   Ticket end_send() override {
+    const std::span header = std::as_bytes(std::span(&header_, 1));
+    const std::span payload(payload_, header_.bytes);
+    Stream& lead = *streams_[outbound_.lead];
     ++sent_;
-    strands_[0].unsent[0] = {&header_, sizeof header_};
-    for (std::size_t i = 0; i < strands_.size(); ++i) {
-      const std::span<std::byte> part = share({payload_, header_.bytes}, i);
-      strands_[i].unsent[1] = {part.data(), part.size()};
+    is_flushed_ = false;
+    if (payload.size() < least_loan) {
+      outbound_.deal(payload,
+                     [&](std::size_t /*index*/, auto whole) { lead.write(header, whole); });
+      return flush() ? 0 : sent_;
     }
-    if (flush()) return 0;
-    for (Strand& strand : strands_) {
-      iovec& rest = strand.unsent[1];
-      if (!must_copy_ || rest.iov_len == 0) continue;
-      rest.iov_base =
-          std::memcpy(outbox_.data() + (static_cast<std::byte*>(rest.iov_base) - payload_),
-                      rest.iov_base, rest.iov_len);
-    }
-    return sent_;
+    if (is_lent_ || must_recall_) last_from_home_ = sent_;
+    lead.write(header);
+    outbound_.deal(payload, [&](std::size_t index, std::span<const std::byte> share) {
+      streams_[index]->lend(share, sent_);
+    });
+    flush();
+    if (must_recall_) recall(sent_);
+    return is_flushed_ && !(is_lent_ && holds(sent_, false)) ? 0 : sent_;
   }
 
-  bool returned(Ticket ticket) override { return ticket < sent_ || flush(); }
+  bool returned(Ticket ticket) override {
+    if (ticket == sent_ && !flush()) return false;
+    recall(ticket);
+    return true;
+  }
+
+  bool returned_by_now(Ticket ticket) override {
+    return (ticket < sent_ || flush()) && !holds(ticket, false);
+  }
 
   const Frame* receive(std::span<std::byte> landing) override {
     if (!started_ && !start_frame(landing)) return nullptr;
     bool whole = true;
-    for (Strand& strand : strands_) {
-      for (std::size_t count = 1; count > 0 && !strand.missing.empty();) {
-        count = read(strand, strand.missing);
-        strand.missing = strand.missing.subspan(count);
+    for (std::size_t i = 0; i < streams_.size(); ++i) {
+      for (std::size_t count = 1; count > 0 && !missing_[i].empty();) {
+        count = streams_[i]->read(missing_[i]);
+        missing_[i] = missing_[i].subspan(count);
       }
-      whole &= strand.missing.empty();
+      whole &= missing_[i].empty();
     }
     return whole ? &frame_ : nullptr;
   }
@@ -105,79 +124,76 @@ class TcpLink final : public Link {
   }
 
   std::optional<pollfd> arm(unsigned interests) override {
-    if (closed_) return std::nullopt;
-    if (broken_ != nullptr) return pollfd{broken_->socket.get(), POLLIN | POLLOUT, 0};
-    if (events_) return pollfd{events_.get(), POLLIN, 0};
-    const int events = ((interests & wants_frame) != 0 ? POLLIN : 0) |
-                       ((interests & wants_room) != 0 ? POLLOUT : 0);
-    return pollfd{strands_[0].socket.get(), static_cast<short>(events), 0};
+    const auto events = static_cast<short>(((interests & wants_frame) != 0 ? POLLIN : 0) |
+                                           ((interests & wants_room) != 0 ? POLLOUT : 0));
+    if (!events_) return streams_[0]->watch(events);
+    // Edges will do, because a stream is waited for only after it has had no more to give or take.
+    for (const auto& stream : streams_) {
+      if (!stream->watch(events)) return std::nullopt;
+      stream->stay_in(events_);
+    }
+    return pollfd{events_.get(), POLLIN, 0};
   }
 
   void disarm(short found) override {
-    // Only now, so that the caller looks once more for frames that came before the reset.
-    closed_ |= broken_ != nullptr;
     epoll_event seen[max_tcp_sockets];
     if (events_ && found != 0) epoll_wait(events_.get(), seen, max_tcp_sockets, 0);
   }
 
-  void abandon() override {}  // the kernel touches the caller's memory only inside our calls
+  void abandon() override {
+    // Frames of calls that have completed may be in the outboxes, and must still arrive.
+    if (!holds(last_from_home_, true)) return;
+    for (const auto& stream : streams_) stream->abandon();
+  }
 
  private:
-  std::span<std::byte> share(std::span<std::byte> payload, std::size_t strand) const {
-    if (payload.size() < least_share * strands_.size())
-      return strand == 0 ? payload : payload.last(0);
-    const std::size_t each = round_up(divide_up(payload.size(), strands_.size()), cache_line);
-    return payload.subspan(strand * each, std::min(each, payload.size() - strand * each));
-  }
+  struct Outbox {
+    Mapping memory;
+    Ticket ticket = 0;  // of the last frame that was lent from it
+  };
 
+  // Once a frame has been flushed, whatever must be sent again is the Mender's business.
   bool flush() {
+    if (is_flushed_) return true;
     bool all = true;
-    for (Strand& strand : strands_) all &= flush(strand);
-    return all;
+    for (const auto& stream : streams_) all &= stream->flush();
+    return is_flushed_ = all;
   }
 
-  bool flush(Strand& strand) {
-    while (strand.unsent[0].iov_len + strand.unsent[1].iov_len > 0) {
-      msghdr message{};
-      message.msg_iov = strand.unsent;
-      message.msg_iovlen = 2;
-      const ssize_t count = sendmsg(strand.socket.get(), &message, MSG_NOSIGNAL);
-      if (count < 0) {
-        if (is_lost("send from")) broken_ = &strand;
-        return false;
-      }
-      std::size_t left = count;
-      for (iovec& part : strand.unsent) {
-        const std::size_t taken = std::min(left, part.iov_len);
-        part = {static_cast<std::byte*>(part.iov_base) + taken, part.iov_len - taken};
-        left -= taken;
-      }
+  bool holds(Ticket ticket, bool ask_kernel) {
+    return std::ranges::any_of(
+        streams_, [&](const auto& stream) { return stream->holds(ticket, ask_kernel); });
+  }
+
+  void recall(Ticket ticket) {
+    for (const auto& stream : streams_) stream->recall(ticket);
+  }
+
+  // The first that is free, which is the likeliest to be in the cache.
+  std::byte* take_outbox() {
+    auto free = std::ranges::find_if(outboxes_, [&](Outbox& outbox) {
+      if (outbox.ticket != 0 && !holds(outbox.ticket, true)) outbox.ticket = 0;
+      return outbox.ticket == 0;
+    });
+    if (free == outboxes_.end() && outboxes_.size() < most_outboxes) {
+      free = outboxes_.insert(outboxes_.end(), {Mapping(piece_bytes_)});
+    } else if (free == outboxes_.end()) {
+      free = std::ranges::min_element(outboxes_, {}, &Outbox::ticket);
+      recall(free->ticket);
     }
-    return true;
-  }
-
-  std::size_t read(const Strand& strand, std::span<std::byte> place) {
-    const ssize_t count = recv(strand.socket.get(), place.data(), place.size(), 0);
-    if (count == 0 || (count < 0 && is_lost("receive into"))) closed_ = true;
-    return std::max<ssize_t>(count, 0);
-  }
-
-  // After a failed system call. Throws if the fault is this process's own.
-  static bool is_lost(const char* action) {
-    const int reason = errno;
-    if (reason == EFAULT || is_shortage(reason))
-      fail_system(fmt::format("{} the call's buffer", action), reason);
-    return reason != EAGAIN;
+    free->ticket = header_.bytes >= least_loan ? sent_ + 1 : 0;
+    return free->memory.data();
   }
 
   // Reads the next header, and decides where its payload goes.
   bool start_frame(std::span<std::byte> landing) {
     std::byte* const front = inbox_.data() + header_offset;
-    if (ahead_.size() < sizeof(FrameHeader)) {
+    const std::size_t lead = inbound_.lead;
+    while (ahead_.size() < sizeof(FrameHeader)) {
       if (!ahead_.empty()) std::memmove(front, ahead_.data(), ahead_.size());
       const std::size_t kept = ahead_.size();
-      ahead_ = {front, kept + read(strands_[0], {front + kept, lookahead})};
-      if (ahead_.size() < sizeof(FrameHeader)) return false;
+      ahead_ = {front, kept + streams_[lead]->read({front + kept, lookahead})};
+      if (ahead_.size() == kept) return false;
     }
     frame_.header = read_frame_header(ahead_.data(), piece_bytes_);
     ahead_ = ahead_.subspan(sizeof(FrameHeader));
@@ -192,26 +208,29 @@ class TcpLink final : public Link {
     std::byte* const place = lands ? landing.data() : front + sizeof(FrameHeader);
     if (place != ahead_.data()) std::memmove(place, ahead_.data(), ahead_.size());
     frame_.payload = place;
-    for (std::size_t i = 0; i < strands_.size(); ++i)
-      strands_[i].missing = share({place, bytes}, i);
-    strands_[0].missing = strands_[0].missing.subspan(ahead_.size());
+    inbound_.deal(std::span(place, bytes),
+                  [&](std::size_t index, std::span<std::byte> share) { missing_[index] = share; });
+    missing_[lead] = missing_[lead].subspan(ahead_.size());
     ahead_ = {};
     return true;
   }
 
-  std::vector<Strand> strands_;
-  std::shared_ptr<Linger> linger_;
-  Descriptor events_;  // of all the sockets, if there are several
+  std::vector<std::shared_ptr<Stream>> streams_;
+  Descriptor events_;  // of all the streams, if there are several
   std::size_t piece_bytes_;
-  bool closed_ = false;
-  const Strand* broken_ = nullptr;  // a send on it has failed
 
-  Mapping outbox_;
+  Stripes outbound_;
+  std::vector<Outbox> outboxes_;
   FrameHeader header_;
-  std::byte* payload_ = nullptr;
-  bool must_copy_ = false;
+  const std::byte* payload_ = nullptr;
+  bool is_lent_ = false;
+  bool must_recall_ = false;
+  bool is_flushed_ = true;
   Ticket sent_ = 0;
+  Ticket last_from_home_ = 0;  // the last frame that was lent from the caller's memory
 
+  Stripes inbound_;
+  std::vector<std::span<std::byte>> missing_;  // of the current frame, by stream
   Mapping inbox_;
   std::span<std::byte> ahead_;  // read into the inbox, and part of no started frame
   bool started_ = false;
@@ -219,19 +238,25 @@ class TcpLink final : public Link {
 };
 
 Task<std::unique_ptr<Link>> establish(Connection connection, LinkTerms terms) {
-  std::vector<Descriptor> sockets = co_await open_sockets(std::move(connection), terms);
-  co_return make_tcp_link(std::move(sockets), terms.piece_bytes, terms.linger);
+  std::vector<Connection> connections = co_await open_connections(std::move(connection), terms);
+  std::vector<std::shared_ptr<Stream>> streams;
+  streams.reserve(connections.size());
+  try {
+    for (Connection& each : connections) streams.push_back(terms.stream(std::move(each)));
+    co_return make_tcp_link(streams, terms.piece_bytes);
+  } catch (...) {
+    for (const auto& stream : streams) stream->close();
+    throw;
+  }
 }
 
 }  // namespace
 
-std::unique_ptr<Link> make_tcp_link(std::vector<Descriptor> sockets, std::size_t piece_bytes,
-                                    std::shared_ptr<Linger> linger) {
-  auto link = std::make_unique<TcpLink>(std::move(sockets), piece_bytes);
-  if (linger) link->use_linger(std::move(linger));
-  return link;
+std::unique_ptr<Link> make_tcp_link(std::vector<std::shared_ptr<Stream>> streams,
+                                    std::size_t piece_bytes) {
+  return std::make_unique<TcpLink>(std::move(streams), piece_bytes);
 }
 
-const Transport tcp_transport{"tcp", false, 12e-6, 2.5e9, establish};
+const Transport tcp_transport{"tcp", false, 12e-6, 2.5e9, establish, nullptr, true};
 
 }  // namespace ringlet::core

@@ -1,4 +1,4 @@
-// Frames over TCP. A large payload is striped over the link's sockets. It is sent from the caller's
+// Frames over TCP. A large payload is striped over the link's streams. It is sent from the caller's
 // buffer and, where there is a landing, received into it.
 #pragma once
 
@@ -8,8 +8,8 @@ namespace ringlet::core {
 
 extern const Transport tcp_transport;
 
-// Both ends must have their sockets in the same order.
-std::unique_ptr<Link> make_tcp_link(std::vector<Descriptor> sockets, std::size_t piece_bytes,
-                                    std::shared_ptr<Linger> linger = nullptr);
+// Both ends must have their streams in the same order.
+std::unique_ptr<Link> make_tcp_link(std::vector<std::shared_ptr<Stream>> streams,
+                                    std::size_t piece_bytes);
 
 }  // namespace ringlet::core

@@ -11,21 +11,21 @@
 namespace ringlet::core::verbs {
 namespace {
 
-constexpr unsigned access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ;
+constexpr unsigned plain_access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ;
 constexpr double trial_seconds = 10;
 
-Registration by_dma_buf(const RegisteredMemory& memory, const Nic& nic) {
+Registration by_dma_buf(const RegisteredMemory& memory, const Nic& nic, unsigned access) {
   const std::span<std::byte> range = memory.range;
   const Descriptor file = memory.device->export_dma_buf(range.data(), range.size());
   Registration made(ibv_reg_dmabuf_mr(nic.domain(), 0, range.size(),
                                       reinterpret_cast<std::uintptr_t>(range.data()), file.get(),
-                                      access));
+                                      static_cast<int>(access)));
   if (!made) fail_system("register it");
   return made;
 }
 
 // A kernel module such as nvidia-peermem makes the GPU's addresses valid in an ordinary call.
-Registration by_peer_memory(const RegisteredMemory& memory, const Nic& nic) {
+Registration by_peer_memory(const RegisteredMemory& memory, const Nic& nic, unsigned access) {
   return nic.enrol(memory.range, access);
 }
 
@@ -47,12 +47,13 @@ void read_and_wait(QueuePair& queue, const std::byte* to, const ibv_mr& here, co
 }
 
 // Over a connection to itself, and with reads, as the link will move it.
-void prove(const RegisteredMemory& memory, const ibv_mr& far, const Port& port, const Gid& gid) {
+void prove(const RegisteredMemory& memory, const ibv_mr& far, const Port& port, const Gid& gid,
+           const RdmaSettings& settings) {
   const std::size_t bytes = page_size();
   const Mapping page(bytes);
   const std::span near(page.data(), bytes);
-  const Registration registered = port.nic->enrol(near, access);
-  QueuePair queue(port);
+  const Registration registered = port.nic->enrol(near, plain_access);
+  QueuePair queue(port, settings);
   queue.connect(gid, gid, queue.terms());
 
   std::minstd_rand random(std::random_device{}());
@@ -76,13 +77,15 @@ void prove(const RegisteredMemory& memory, const ibv_mr& far, const Port& port, 
 }
 
 std::shared_ptr<Registration> register_and_prove(const RegisteredMemory& memory, const Port& port,
-                                                 const Gid& gid) {
+                                                 const Gid& gid, const RdmaSettings& settings) {
+  const unsigned access =
+      plain_access | (settings.relaxed_ordering ? IBV_ACCESS_RELAXED_ORDERING : 0);
   std::vector<std::string> reasons;
   for (const auto& [name, enrol] :
        {std::pair{"dma-buf", &by_dma_buf}, {"peer memory", &by_peer_memory}}) {
     try {
-      Registration made = enrol(memory, *port.nic);
-      prove(memory, *made, port, gid);
+      Registration made = enrol(memory, *port.nic, access);
+      prove(memory, *made, port, gid, settings);
       return std::make_shared<Registration>(std::move(made));
     } catch (const Error& error) {
       reasons.push_back(fmt::format("{}: {}", name, error.what()));
@@ -93,9 +96,10 @@ std::shared_ptr<Registration> register_and_prove(const RegisteredMemory& memory,
 
 }  // namespace
 
-Keys gpu_keys(RegisteredMemory& memory, const Port& port, const Gid& gid) {
+Keys gpu_keys(RegisteredMemory& memory, const Port& port, const Gid& gid,
+              const RdmaSettings& settings) {
   const Registration& made =
-      *memory.handle(&*port.nic, [&] { return register_and_prove(memory, port, gid); });
+      *memory.handle(&*port.nic, [&] { return register_and_prove(memory, port, gid, settings); });
   return {made->lkey, made->rkey};
 }
 

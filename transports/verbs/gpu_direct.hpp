@@ -9,6 +9,7 @@ namespace ringlet::core::verbs {
 
 // Tries a dma-buf, then a peer-memory driver, and throws with their reasons if neither works. It
 // may block for seconds, and overwrites the memory, which must be whole pages.
-Keys gpu_keys(RegisteredMemory& memory, const Port& port, const Gid& gid);
+Keys gpu_keys(RegisteredMemory& memory, const Port& port, const Gid& gid,
+              const RdmaSettings& settings);
 
 }  // namespace ringlet::core::verbs

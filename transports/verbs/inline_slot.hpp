@@ -17,6 +17,7 @@ enum class Place : std::uint16_t {
   inline_slot,  // InlineSlot::small
   slot,         // slot number InlineSlot::slot
   lent,  // the sender's memory, from which the receiver reads it into its landing or that slot
+  lent_from_gpu,  // the same, by a sender that lends every payload
 };
 
 struct Announcement {
@@ -45,7 +46,7 @@ inline Announcement read_inline_slot(const InlineSlot& inline_slot, std::size_t 
   const Announcement says = inline_slot.says;
   Reader::require(says.place == Place::inline_slot
                       ? says.header.bytes <= sizeof inline_slot.small
-                      : says.place <= Place::lent && says.slot < slot_count &&
+                      : says.place <= Place::lent_from_gpu && says.slot < slot_count &&
                             says.header.bytes <= piece_bytes);
   return says;
 }

@@ -1,8 +1,8 @@
-// The registered memory at each end of a verbs link: an inbox that the peer writes, and an outbox
-// of the same shape. Each has the inline slots, and then the piece-sized slots.
+// The memory at each end of a verbs link: an inbox that the peer writes, and an outbox of the same
+// shape. Each has inline slots, and piece-sized slots. It stays when the link moves to another NIC.
 #pragma once
 
-#include <sys/mman.h>
+#include <array>
 
 #include "transports/verbs/inline_slot.hpp"
 #include "transports/verbs/nic.hpp"
@@ -12,32 +12,40 @@ namespace ringlet::core::verbs {
 
 class Boxes {
  public:
-  Boxes(const Nic& nic, std::size_t piece)
-      : piece_bytes(piece), memory_(2 * round_up(slot_offset(slot_count), page_size())) {
-    // A child has no use for it, and a fork would otherwise copy it or leave it copy-on-write.
-    madvise(memory_.data(), memory_.size(), MADV_DONTFORK);
-    mine_ = nic.enrol({memory_.data(), memory_.size()},
-                      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
-  }
+  // Each is registered by itself, so that GPUDirect can give up the slots.
+  enum Region : std::size_t { inline_slots, inbox_slots, outbox_slots, region_count };
+  using Registrations = std::array<Registration, region_count>;
 
-  InboxTerms terms() const { return {reinterpret_cast<std::uintptr_t>(inbox()), mine_->rkey}; }
-  std::uint32_t key() const { return mine_->lkey; }
-  std::byte* inbox() const { return memory_.data(); }
-  std::byte* outbox() const { return memory_.data() + memory_.size() / 2; }
+  explicit Boxes(std::size_t piece);
 
-  // Offsets from the start of the inbox or the outbox.
+  Registrations enrol(const Nic& nic, bool relaxed_ordering) const;
+  InboxTerms terms(const Registrations& registrations) const;
+  // Its registration must have gone first.
+  void drop(Region region) { regions_[region] = {}; }
+  bool has(Region region) const { return regions_[region].data() != nullptr; }
+
+  // Frames count from 0 here.
   static std::size_t inline_slot_offset(std::uint64_t frame) {
     return frame % inline_slot_count * sizeof(InlineSlot);
   }
-  std::size_t slot_offset(std::size_t slot) const {
-    return inline_slot_count * sizeof(InlineSlot) + slot * piece_bytes;
+  InlineSlot& inbound(std::uint64_t frame) const {
+    return inline_slot_at(inline_slot_offset(frame));
+  }
+  InlineSlot& outbound(std::uint64_t frame) const {
+    return inline_slot_at(inline_slot_count * sizeof(InlineSlot) + inline_slot_offset(frame));
+  }
+  std::byte* slot(Region region, std::size_t number) const {
+    return regions_[region].data() + number * piece_bytes;
   }
 
   const std::size_t piece_bytes;
 
  private:
-  Mapping memory_;
-  Registration mine_;
+  InlineSlot& inline_slot_at(std::size_t offset) const {
+    return *reinterpret_cast<InlineSlot*>(regions_[inline_slots].data() + offset);
+  }
+
+  std::array<Mapping, region_count> regions_;
 };
 
 }  // namespace ringlet::core::verbs

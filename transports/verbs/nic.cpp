@@ -1,5 +1,6 @@
 #include "transports/verbs/nic.hpp"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -34,6 +35,35 @@ Nic::Nic(ibv_device* device, ModuleServices& given)
   if (!context_) fail_system("open the device");
   domain_.reset(ibv_alloc_pd(context()));
   if (!domain_) fail_system("allocate a protection domain");
+  if (fcntl(context()->async_fd, F_SETFL, O_NONBLOCK) < 0) fail_system("watch the device");
+}
+
+bool Nic::is_up(int port) {
+  const std::lock_guard lock(mutex_);
+  if (Clock::now() >= next_look_) take_events();
+  const auto [known, is_new] = up_.try_emplace(port);
+  ibv_port_attr attributes{};
+  if (is_new) {
+    known->second =
+        ibv_query_port(context(), port, &attributes) == 0 && attributes.state == IBV_PORT_ACTIVE;
+  }
+  return known->second;
+}
+
+void Nic::take_events() {
+  next_look_ = after(0.05);
+  for (ibv_async_event event{}; ibv_get_async_event(context(), &event) == 0;) {
+    const ibv_event_type type = event.event_type;
+    ibv_ack_async_event(&event);
+    up_.clear();
+    has_changed_ = true;
+    // A port that goes down gets its warning from the links that have to move.
+    const bool is_fault = type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR ||
+                          type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR ||
+                          type == IBV_EVENT_QP_ACCESS_ERR;
+    services.log(is_fault ? RINGLET_LOG_WARNING : RINGLET_LOG_INFO,
+                 fmt::format("{} reports: {}", name, ibv_event_type_str(type)));
+  }
 }
 
 Registration Nic::enrol(std::span<std::byte> memory, unsigned access) const {
@@ -45,17 +75,23 @@ Registration Nic::enrol(std::span<std::byte> memory, unsigned access) const {
   return made;
 }
 
-std::optional<Keys> Nic::heap_keys(std::span<const std::byte> range) {
+std::optional<Keys> Nic::heap_keys(std::span<const std::byte> range, bool relaxed_ordering) {
   RegisteredMemory* memory = services.heap_memory(range);
   if (memory == nullptr) return std::nullopt;
-  const Registration* found = memory->handle(this, [&] { return enrol_allocation(memory->range); });
+  // Each ordering has a registration of its own, so the handle's name differs too.
+  const void* const name_of_handle = relaxed_ordering ? static_cast<const void*>(&domain_) : this;
+  const Registration* found = memory->handle(name_of_handle, [&] {
+    return enrol_allocation(memory->range, relaxed_ordering ? IBV_ACCESS_RELAXED_ORDERING : 0);
+  });
   if (found == nullptr) return std::nullopt;
   return Keys{(*found)->lkey, (*found)->rkey};
 }
 
-std::shared_ptr<Registration> Nic::enrol_allocation(std::span<std::byte> allocation) {
+std::shared_ptr<Registration> Nic::enrol_allocation(std::span<std::byte> allocation,
+                                                    unsigned ordering) {
   try {
-    Registration made = enrol(allocation, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
+    Registration made =
+        enrol(allocation, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | ordering);
     // libibverbs may have hidden it from children. The heap is a shared mapping, which a fork never
     // copies, so they can have it back.
     madvise(allocation.data(), allocation.size(), MADV_DOFORK);

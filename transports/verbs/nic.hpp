@@ -6,7 +6,9 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 
 #include "transports/provider.hpp"
@@ -53,14 +55,25 @@ class Nic {
   // If the range is in ringlet_mem_alloc's heap. Its allocation is registered on first use, for the
   // peer to read and never to write, and owns that registration. No other memory of the caller's is
   // ever registered, because nothing would tell of its release.
-  std::optional<Keys> heap_keys(std::span<const std::byte> range);
+  std::optional<Keys> heap_keys(std::span<const std::byte> range, bool relaxed_ordering);
+
+  // Also takes in the device's asynchronous events, and logs them. Cheap enough to ask often.
+  bool is_up(int port);
+  // Whether any port's state or addresses have changed since the device was opened.
+  bool has_changed() const { return has_changed_; }
 
  private:
-  std::shared_ptr<Registration> enrol_allocation(std::span<std::byte> allocation);
+  std::shared_ptr<Registration> enrol_allocation(std::span<std::byte> allocation,
+                                                 unsigned ordering);
+  void take_events();
 
   Owned<ibv_context, ibv_close_device> context_;
   Owned<ibv_pd, ibv_dealloc_pd> domain_;
   std::atomic<bool> warned_{false};
+  std::atomic<bool> has_changed_{false};
+  std::mutex mutex_;
+  Deadline next_look_;
+  std::map<int, bool> up_;  // by port, since the last event
 };
 
 // Before any device is opened.

@@ -13,7 +13,8 @@ struct Port {
   std::uint8_t number = 0;
   PortTerms terms;
   std::vector<Gid> gids;  // never empty
-  bool near = false;      // to the processors of the thread that found it
+  std::uint16_t partition_index = 0;
+  FabricPlace place;
 
   std::string name() const { return nic->name + ":" + std::to_string(number); }
 };
@@ -21,8 +22,11 @@ struct Port {
 // By name. Each NIC is opened once, so that memory is registered with it once.
 using OpenNics = std::map<std::string, std::shared_ptr<Nic>>;
 
-// Those that are up, that the settings allow and that make reliable connections, nearest first.
+// Those that are up, that the settings allow and that make reliable connections, by name.
 // Throws, with each port's reason, if there is none.
-std::vector<Port> find_ports(const Settings& settings, ModuleServices& services, OpenNics& nics);
+std::vector<Port> find_ports(const RdmaSettings& settings, ModuleServices& services,
+                             OpenNics& nics);
+// With the addresses that it has now. Nothing if it cannot be used at present.
+std::optional<Port> as_it_is_now(Port port, const RdmaSettings& settings);
 
 }  // namespace ringlet::core::verbs

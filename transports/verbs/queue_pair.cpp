@@ -14,100 +14,139 @@ namespace {
 constexpr std::uint32_t send_depth = 128;
 // Roughly what a provider locks for the queues.
 constexpr std::size_t queue_bytes = std::size_t{128} << 10;
-constexpr RequestNumber receive_mark = 0;
-// A packet is sent again after 4.096 us times 2 to this power, about a second, and at most 7 times.
-constexpr std::uint8_t timeout_exponent = 18;
+// A work request's id has its strand in these low bits, below its number. A receive has number 0.
+constexpr int strand_bits = 4;
+static_assert(max_queue_pairs == 1 << strand_bits);
+
+// These say that a request's memory was wrong, which no other route would change.
+bool is_of_request(ibv_wc_status status) {
+  return status == IBV_WC_LOC_LEN_ERR || status == IBV_WC_LOC_PROT_ERR ||
+         status == IBV_WC_LOC_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR ||
+         status == IBV_WC_REM_ACCESS_ERR;
+}
 
 }  // namespace
 
-QueuePair::QueuePair(const Port& given)
+QueuePair::QueuePair(const Port& given, const RdmaSettings& wanted)
     : port(given),
+      settings(wanted),
       channel_(ibv_create_comp_channel(port.nic->context())),
       // So that a late packet of an earlier connection with this number is not taken for ours.
       first_packet_(std::random_device()() & QueueTerms::largest_number) {
   if (!channel_) fail_system("create a completion channel");
   if (fcntl(events(), F_SETFL, O_NONBLOCK) < 0) fail_system("set up a completion channel");
-  completions_.reset(
-      ibv_create_cq(port.nic->context(), send_depth + receive_depth, nullptr, channel_.get(), 0));
+  const int entries = static_cast<int>(send_depth + settings.queue_pairs * receive_depth);
+  completions_.reset(ibv_create_cq(port.nic->context(), entries, nullptr, channel_.get(), 0));
   if (!completions_) fail_to_lock("create a completion queue", queue_bytes);
+  notices.reserve(receive_depth);
+  strands_ = std::vector<Strand>(settings.queue_pairs);
+  for (std::size_t strand = 0; strand < strands_.size(); ++strand) {
+    strands_[strand].queue = create_queue();
+    for (std::uint32_t i = 0; i < receive_depth; ++i) expect_notice(strand);
+  }
+}
 
+Owned<ibv_qp, ibv_destroy_qp> QueuePair::create_queue() {
+  Owned<ibv_qp, ibv_destroy_qp> queue;
   // There is no way to ask how much a device takes inline.
   for (const std::uint32_t inline_bytes : {192, 64, 0}) {
     ibv_qp_init_attr wanted{};
     wanted.send_cq = wanted.recv_cq = completions_.get();
     wanted.cap = {send_depth, receive_depth, 1, 1, inline_bytes};
     wanted.qp_type = IBV_QPT_RC;
-    queue_.reset(ibv_create_qp(port.nic->domain(), &wanted));
+    queue.reset(ibv_create_qp(port.nic->domain(), &wanted));
     inline_bytes_ = inline_bytes;
-    if (queue_) break;
+    if (queue) break;
   }
-  if (!queue_) fail_to_lock("create a reliable connection", queue_bytes);
+  if (!queue) fail_to_lock("create a reliable connection", queue_bytes);
 
   ibv_qp_attr state{};
   state.qp_state = IBV_QPS_INIT;
+  state.pkey_index = port.partition_index;
   state.port_num = port.number;
   state.qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
-  check(ibv_modify_qp(queue_.get(), &state,
+  check(ibv_modify_qp(queue.get(), &state,
                       IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS),
         "initialise a connection");
-  notices.reserve(receive_depth);
-  expect_notices(receive_depth);
+  return queue;
+}
+
+QueueTerms QueuePair::terms() const {
+  QueueTerms terms{first_packet_, port.terms};
+  for (std::size_t i = 0; i < strands_.size(); ++i) terms.numbers[i] = strands_[i].queue->qp_num;
+  return terms;
 }
 
 void QueuePair::connect(const Gid& mine, const Gid& theirs, const QueueTerms& peer) {
-  static_assert(IBV_MTU_256 == 1 && IBV_MTU_4096 == 5, "as QueueTerms::decode assumes");
+  static_assert(IBV_MTU_256 == 1 && IBV_MTU_4096 == 5, "as QueueTerms::read assumes");
   ibv_qp_attr state{};
-  state.qp_state = IBV_QPS_RTR;
   state.path_mtu = static_cast<ibv_mtu>(std::min(port.terms.mtu, peer.port.mtu));
-  state.dest_qp_num = peer.number;
   state.rq_psn = peer.first_packet;
-  state.max_dest_rd_atomic = 1;
+  state.max_dest_rd_atomic = static_cast<std::uint8_t>(std::min(port.terms.reads, peer.port.reads));
   state.min_rnr_timer = 12;  // 0.64 ms
   ibv_ah_attr& path = state.ah_attr;
   path.port_num = port.number;
   path.dlid = static_cast<std::uint16_t>(peer.port.lid);
-  // Inside one InfiniBand subnet, the LID is enough.
-  path.is_global = mine.kind != GidKind::infiniband || mine.index != 0 || theirs.index != 0 ||
+  path.sl = static_cast<std::uint8_t>(settings.service_level);
+  // Inside one InfiniBand subnet, the LID is usually enough.
+  path.is_global = mine.kind != GidKind::infiniband || port.terms.needs_grh != 0 ||
+                   peer.port.needs_grh != 0 ||
                    !std::equal(mine.bytes.begin(), mine.bytes.begin() + 8, theirs.bytes.begin());
   std::ranges::copy(theirs.bytes, path.grh.dgid.raw);
   path.grh.sgid_index = static_cast<std::uint8_t>(mine.index);
   path.grh.hop_limit = 255;
-  check(ibv_modify_qp(queue_.get(), &state,
-                      IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                          IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER),
-        "find a path");
-
-  state.qp_state = IBV_QPS_RTS;
+  path.grh.traffic_class = static_cast<std::uint8_t>(settings.traffic_class);
   state.sq_psn = first_packet_;
-  state.timeout = timeout_exponent;
+  state.timeout = timeout_exponent(settings.retry_timeout);
   state.retry_cnt = 7;
   state.rnr_retry = 7;  // without end
-  state.max_rd_atomic = 1;
-  check(ibv_modify_qp(queue_.get(), &state,
-                      IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-                          IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC),
-        "start a connection");
+  state.max_rd_atomic = state.max_dest_rd_atomic;
+
+  for (std::size_t i = 0; i < strands_.size(); ++i) {
+    state.qp_state = IBV_QPS_RTR;
+    state.dest_qp_num = peer.numbers[i];
+    check(ibv_modify_qp(strands_[i].queue.get(), &state,
+                        IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+                            IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER),
+          "find a path");
+    state.qp_state = IBV_QPS_RTS;
+    check(ibv_modify_qp(strands_[i].queue.get(), &state,
+                        IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+                            IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC),
+          "start a connection");
+  }
+}
+
+// Not in turn, because frames and credits often alternate. The factor is the golden ratio's.
+std::size_t QueuePair::strand_of(std::uint64_t notice_number) const {
+  return (notice_number * 0x9e3779b9 & UINT32_MAX) * strands_.size() >> 32;
 }
 
 RequestNumber QueuePair::write(const Passage& passage) {
-  return post(IBV_WR_RDMA_WRITE, passage, 0, false);
+  return post(strand_of(notices_sent_), IBV_WR_RDMA_WRITE, passage, 0, false);
 }
 
 RequestNumber QueuePair::write_and_notify(const Passage& passage, std::uint32_t notice,
                                           bool awaited) {
-  return post(IBV_WR_RDMA_WRITE_WITH_IMM, passage, notice, awaited);
+  return post(strand_of(notices_sent_++), IBV_WR_RDMA_WRITE_WITH_IMM, passage, notice, awaited);
 }
 
-RequestNumber QueuePair::notify(std::uint32_t notice, bool awaited) {
-  return post(IBV_WR_SEND_WITH_IMM, {}, notice, awaited);
+RequestNumber QueuePair::notify(std::uint32_t notice) {
+  return post(strand_of(notices_sent_++), IBV_WR_SEND_WITH_IMM, {}, notice, false);
 }
 
 RequestNumber QueuePair::read(const Passage& passage) {
-  return post(IBV_WR_RDMA_READ, passage, 0, true);
+  return post(strand_of(posted_), IBV_WR_RDMA_READ, passage, 0, true);
 }
 
-RequestNumber QueuePair::post(ibv_wr_opcode opcode, const Passage& passage, std::uint32_t notice,
-                              bool awaited) {
+RequestNumber QueuePair::ping() {
+  for (std::size_t strand = 0; strand < strands_.size(); ++strand)
+    post(strand, IBV_WR_RDMA_WRITE, {}, 0, true);
+  return posted_;
+}
+
+RequestNumber QueuePair::post(std::size_t strand, ibv_wr_opcode opcode, const Passage& passage,
+                              std::uint32_t notice, bool awaited) {
   // The link's credits keep fewer requests than this in flight. So if the queue seems full, the
   // completions are already there to be polled.
   while (posted_ - completed_ >= send_depth && !failed()) poll();
@@ -116,51 +155,74 @@ RequestNumber QueuePair::post(ibv_wr_opcode opcode, const Passage& passage, std:
   ibv_sge range{reinterpret_cast<std::uintptr_t>(passage.local),
                 static_cast<std::uint32_t>(passage.bytes), passage.local_key};
   ibv_send_wr request{};
-  request.wr_id = ++posted_;
+  request.wr_id = ++posted_ << strand_bits | strand;
   request.sg_list = &range;
   request.num_sge = passage.bytes > 0 ? 1 : 0;
   request.opcode = opcode;
   request.imm_data = htonl(notice);
   request.wr.rdma = {passage.remote, passage.remote_key};
-  if (awaited || posted_ - signalled_ >= signal_period) {
+  // One strand's completion says nothing of another's requests.
+  if (strands_.size() > 1) strands_[strand].unfinished.push_back(posted_);
+  if (awaited || strands_.size() > 1 || posted_ - signalled_ >= signal_period) {
     request.send_flags |= IBV_SEND_SIGNALED;
     signalled_ = posted_;
   }
   if (opcode == IBV_WR_RDMA_WRITE_WITH_IMM && passage.bytes <= inline_bytes_)
     request.send_flags |= IBV_SEND_INLINE;
   ibv_send_wr* refused = nullptr;
-  if (const int error = ibv_post_send(queue_.get(), &request, &refused))
+  if (const int error = ibv_post_send(strands_[strand].queue.get(), &request, &refused))
     failure_ = "cannot post a request: " + system_reason(error);
   return posted_;
 }
 
-void QueuePair::expect_notices(std::uint32_t count) {
+void QueuePair::expect_notice(std::size_t strand) {
   ibv_recv_wr request{};
-  request.wr_id = receive_mark;
-  for (std::uint32_t i = 0; i < count && !failed(); ++i) {
-    ibv_recv_wr* refused = nullptr;
-    if (const int error = ibv_post_recv(queue_.get(), &request, &refused))
-      failure_ = "cannot post a receive: " + system_reason(error);
-  }
+  request.wr_id = strand;
+  ibv_recv_wr* refused = nullptr;
+  if (failed()) return;
+  if (const int error = ibv_post_recv(strands_[strand].queue.get(), &request, &refused))
+    failure_ = "cannot post a receive: " + system_reason(error);
 }
 
 void QueuePair::poll() {
   constexpr int batch = 16;
-  for (int count = batch; count == batch && queue_;) {
+  for (int count = batch; count == batch;) {
     ibv_wc found[batch];
     count = ibv_poll_cq(completions_.get(), batch, found);
-    if (count < 0) failure_ = "cannot poll for completions";
-    const std::size_t before = notices.size();
-    for (const ibv_wc& each : std::span(found, std::max(count, 0))) {
-      if (each.status != IBV_WC_SUCCESS) {
-        if (!failed()) failure_ = ibv_wc_status_str(each.status);
-      } else if (each.wr_id == receive_mark) {
-        notices.push_back(ntohl(each.imm_data));
-      } else {
-        completed_ = each.wr_id;
-      }
+    if (count < 0 && !failed()) failure_ = "cannot poll for completions";
+    for (const ibv_wc& each : std::span(found, std::max(count, 0))) take(each);
+  }
+}
+
+void QueuePair::take(const ibv_wc& completion) {
+  const std::size_t index = completion.wr_id % max_queue_pairs;
+  const RequestNumber request = completion.wr_id >> strand_bits;
+  Strand& strand = strands_[index];
+  if (completion.status != IBV_WC_SUCCESS) {
+    if (failed()) return;
+    failure_ = fmt::format("{}, with the vendor's code {:#x}", ibv_wc_status_str(completion.status),
+                           completion.vendor_err);
+    may_be_path_ = !is_of_request(completion.status);
+  } else if (request == 0 && strands_.size() == 1) {
+    notices.push_back(ntohl(completion.imm_data));
+    expect_notice(index);
+  } else if (request == 0) {
+    strand.early_notices.push_back(ntohl(completion.imm_data));
+    expect_notice(index);
+    for (;; ++notices_taken_) {
+      std::deque<std::uint32_t>& due = strands_[strand_of(notices_taken_)].early_notices;
+      if (due.empty()) break;
+      notices.push_back(due.front());
+      due.pop_front();
     }
-    expect_notices(notices.size() - before);
+  } else if (strands_.size() == 1) {
+    completed_ = request;
+  } else {
+    strand.unfinished.pop_front();
+    completed_ = signalled_;
+    for (const Strand& each : strands_) {
+      if (!each.unfinished.empty()) completed_ = std::min(completed_, each.unfinished.front() - 1);
+    }
   }
 }
 
@@ -178,8 +240,16 @@ void QueuePair::clear() {
 }
 
 void QueuePair::stop() {
-  queue_.reset();
   if (!failed()) failure_ = "it was stopped";
+  // Destroying a queue pair may erase its completions, so it is first only halted.
+  ibv_qp_attr state{};
+  state.qp_state = IBV_QPS_ERR;
+  for (const Strand& strand : strands_) {
+    if (strand.queue) ibv_modify_qp(strand.queue.get(), &state, IBV_QP_STATE);
+  }
+  poll();
+  for (Strand& strand : strands_) strand.queue.reset();
+  poll();
 }
 
 }  // namespace ringlet::core::verbs

@@ -1,22 +1,11 @@
-// Frames over a reliable connection: RDMA writes into the peer's inbox, as far as its credits
-// allow. A large payload goes straight from registered memory. Where it also has a registered
-// landing, the receiver fetches it, so that no peer is ever given a key to write the caller's
-// memory.
+// The Link that a rank uses: a link's Frames, under their lock.
 #pragma once
 
-#include "transports/verbs/layout.hpp"
-#include "transports/verbs/queue_pair.hpp"
+#include "transports/verbs/frames.hpp"
 
 namespace ringlet::core::verbs {
 
-// In this order, so that the connection stops before its memory goes.
-struct LinkParts {
-  std::unique_ptr<Boxes> boxes;
-  std::unique_ptr<QueuePair> queue;  // connected
-  InboxTerms peer;
-  Gid gid;
-};
-
-std::unique_ptr<Link> make_link(LinkParts parts, Descriptor socket);
+// `channel` is finished when the link is destroyed, which tells the peer.
+std::unique_ptr<Link> make_link(std::shared_ptr<Frames> frames, std::shared_ptr<Stream> channel);
 
 }  // namespace ringlet::core::verbs

@@ -2,9 +2,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
 
 #include "cli/plan/report.hpp"
+#include "topology/nic_choice.hpp"
 
 namespace ringlet::cli {
 namespace {
@@ -65,7 +65,7 @@ void add_trees(const Report& report, const core::Algorithm& algorithm, core::Col
 std::vector<Stop> stops_of(const Report& report) {
   const Cluster& cluster = report.cluster;
   const bool railed = cluster.hosts > 1 && cluster.per_host() > 1;
-  std::map<const core::Part*, int> faced;
+  const std::vector<const core::Part*> nics = cluster.machine.all(core::PartKind::nic);
   std::vector<Stop> stops;
   for (int at = 0; at < cluster.per_host(); ++at) {
     const int rank = report.fabric.order[at];
@@ -77,9 +77,8 @@ std::vector<Stop> stops_of(const Report& report) {
               .numa_node = static_cast<int>(seat.site.path[1]) - 1,
               .link = &seat == &next ? "none" : link_between(seat, next),
               .rail = railed && at < report.fabric.rails ? at : -1};
-    // Ranks take equally near NICs in turn.
-    const std::vector<const core::Part*> nics = core::nearest_nics(cluster.machine, seat.site.path);
-    if (!nics.empty()) stop.nic = nics[faced[nics[0]]++ % nics.size()];
+    const core::NicUser user{seat.gpu, seat.site.path, rank % cluster.per_host()};
+    if (!nics.empty()) stop.nic = nics[core::order_nics(cluster.machine, user, nics, 0).indices[0]];
     stops.push_back(stop);
   }
   return stops;

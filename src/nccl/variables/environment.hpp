@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <mutex>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -64,6 +65,16 @@ inline std::string variable(const char* name) {
 inline std::string lower(std::string text) {
   std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
   return text;
+}
+
+// In decimal, or after 0x in hexadecimal. Nothing if it is unset.
+inline std::optional<long> integer(const char* name) {
+  const std::string text = variable(name);
+  if (text.empty()) return std::nullopt;
+  char* end = nullptr;
+  const long number = std::strtol(text.c_str(), &end, 0);
+  if (*end == '\0') return number;
+  throw std::invalid_argument(name + (" is \"" + text) + "\", but must be a whole number");
 }
 
 inline bool is_on(const char* name, bool otherwise = false) {

@@ -2,6 +2,7 @@
 // counts.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <sstream>
 #include <string>
@@ -92,14 +93,38 @@ inline void translate_algorithms(Assignments& assignments) {
   assign_unless_set(assignments, "RINGLET_ALGO", ours);
 }
 
+// Those whose values mean something else under Ringlet's names.
+inline void translate_rdma(Assignments& assignments) {
+  if (const auto count = integer("NCCL_IB_QPS_PER_CONNECTION"))
+    assign_unless_set(assignments, "RINGLET_IB_QUEUE_PAIRS",
+                      std::to_string(std::min<long>(*count, 16)));
+  if (const auto relaxed = integer("NCCL_IB_PCI_RELAXED_ORDERING"))
+    assign_unless_set(assignments, "RINGLET_IB_RELAXED_ORDERING", *relaxed == 0 ? "0" : "1");
+  // A try lasts 4.096 us times 2 to this power, where 0 and anything from 32 stand for no limit.
+  const auto power = integer("NCCL_IB_TIMEOUT");
+  const auto retries = integer("NCCL_IB_RETRY_CNT");
+  if (power || retries) {
+    const long given = power.value_or(20);
+    const long tries = 1 + std::clamp<long>(retries.value_or(7), 0, 7);
+    const long nanoseconds = (4096L << (given < 1 || given > 31 ? 31 : given)) * tries;
+    assign_unless_set(assignments, "RINGLET_IB_RETRY_TIMEOUT",
+                      std::to_string(std::max(nanoseconds / 1000000, 1L)) + "ms");
+  }
+  const std::string level = lower(variable("NCCL_NET_GDR_LEVEL"));
+  if (level == "loc" || level == "0") assign_unless_set(assignments, "RINGLET_GPU_DIRECT", "0");
+  if (level == "phb" || level == "sys" || level == "3" || level == "4" || level == "5")
+    assign_unless_set(assignments, "RINGLET_GPU_DIRECT", "always");
+}
+
 // Throws std::invalid_argument for a malformed value, and std::domain_error for an unknown name.
 inline Assignments translate_variables(bool sockets_only = false) {
   Assignments assignments;
-  for (const std::string name : {"SOCKET_IFNAME", "SOCKET_FAMILY", "IB_HCA", "IB_GID_INDEX"}) {
+  for (const std::string name : {"SOCKET_IFNAME", "SOCKET_FAMILY", "IB_HCA", "IB_GID_INDEX",
+                                 "IB_TC", "IB_SL", "IB_PKEY", "IB_PKEY_VALUE"}) {
     const std::string value = variable(("NCCL_" + name).c_str());
-    const bool is_default = name == "IB_GID_INDEX" && value == "-1";
-    if (!is_default) assign_unless_set(assignments, ("RINGLET_" + name).c_str(), value);
+    if (value != "-1") assign_unless_set(assignments, ("RINGLET_" + name).c_str(), value);
   }
+  translate_rdma(assignments);
   std::string left_out;
   if (is_on("NCCL_IB_DISABLE") || sockets_only) left_out += "verbs,ucx,";
   if (is_on("NCCL_P2P_DISABLE")) left_out += "cuda_peer,cuda_ipc,cuda_ipc_legacy,";

@@ -22,6 +22,7 @@ class Plans {
  public:
   Plans(Planner planner, int rank) : planner_(std::move(planner)), rank_(rank) {}
 
+  void replace(Planner planner) { *this = Plans(std::move(planner), rank_); }
   Plan& find(const Call& call);
   const Fabric& fabric() const { return planner_.fabric(); }
 

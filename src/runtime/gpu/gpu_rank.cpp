@@ -44,7 +44,9 @@ GpuRank::GpuRank(Communicator& communicator, Device& device, std::size_t host_pi
                 device, settings_),
       plans_(device, communicator.rank, piece_bytes_),
       batch_(*registry_, communicator.rank, communicator.size, piece_bytes_),
-      watchdog_(communicator.services(), PinnedPool::of(device)) {}
+      watchdog_(communicator.services(), PinnedPool::of(device)) {
+  communicator.control().links().set_gpu(device.identity.bus_id.data());
+}
 
 template <typename Action>
 void GpuRank::guarded(Calls calls, Action action) {

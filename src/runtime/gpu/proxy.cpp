@@ -30,9 +30,9 @@ std::optional<SlotHeader> Bridge::next_header() const {
   return std::bit_cast<SlotHeader>(words);
 }
 
-bool Bridge::inbound_has_room() const {
+bool Bridge::inbound_has_room(std::uint32_t ahead) const {
   return reached(std::atomic_ref(outbound_.released).load(std::memory_order_acquire),
-                 delivered_ + 1 - ring_slots);
+                 delivered_ + 1 + ahead - ring_slots);
 }
 
 bool Bridge::pass() {
@@ -65,6 +65,8 @@ bool Bridge::receive() {
   const std::uint32_t number = delivered_ + 1;
   std::byte* place = slot(inbound_, number);
   const Frame* frame = link_->receive({place, piece_bytes_});
+  for (std::uint32_t ahead = 1; direct_ && ahead < ring_slots && inbound_has_room(ahead); ++ahead)
+    link_->remote_access()->prefetch(ahead, {slot(inbound_, number + ahead), piece_bytes_});
   if (frame == nullptr) return false;
   const SlotHeader header{frame->header.signature, frame->header.word, 0, frame->header.bytes};
   Reader::require(header.bytes <= piece_bytes_);

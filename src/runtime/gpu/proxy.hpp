@@ -47,7 +47,8 @@ class Bridge {
 
  private:
   std::optional<SlotHeader> next_header() const;
-  bool inbound_has_room() const;
+  // For the next frame, or for one that many later.
+  bool inbound_has_room(std::uint32_t ahead = 0) const;
   bool send();
   bool receive();
   std::byte* slot(Ring& ring, std::uint32_t number) const {

@@ -13,6 +13,13 @@ namespace {
 constexpr std::size_t gpu_page_bytes = 64 << 10;
 constexpr double other_wires_seconds = 5;
 
+void point_at(Wire& wire, std::byte* mine, std::byte* theirs) {
+  wire.mine = reinterpret_cast<Ring*>(mine);
+  wire.theirs = reinterpret_cast<Ring*>(theirs);
+  wire.my_slots = mine + sizeof(Ring);
+  wire.their_slots = theirs + sizeof(Ring);
+}
+
 // A thread on the same GPU may still allocate for other peers. That can wait for this rank's
 // kernel, which would wait for that thread's. The wait is bounded, since those peers may in turn
 // come only after this rank's kernel has run.
@@ -86,30 +93,18 @@ Task<> Wiring::make_wires(Reactor& reactor, Handshake& handshake, int peer, int 
   Rings rings;
   if (roster.shares_host(peer))
     rings = co_await map_rings(handshake, settings_.transports, bytes, roster.rank < peer);
-  const bool proxied = rings.transport == nullptr;
-  std::shared_ptr<Pinned> pinned;
-  if (proxied) {
-    pinned = std::make_shared<Pinned>(device_, Mapping(2 * bytes));
-    rings.mine = pinned->data;
-    rings.theirs = pinned->data + bytes;
-    rings.holdings.borrowed = pinned;
-  } else if (rings.transport == by_handle) {
-    rings.holdings.socket = handshake.connection().take_socket();
+  const std::span wires = std::span(wires_).subspan(peer * channels + first, count);
+  if (rings.transport == nullptr) {
+    co_await bridge(reactor, peer, first, wires);
+    rings.transport = control_.links().transport_to(peer, proxy_channel(first));
+  } else {
+    if (rings.transport == by_handle) rings.holdings.socket = handshake.connection().take_socket();
+    for (int i = 0; i < count; ++i) {
+      point_at(wires[i], rings.mine + i * ring_bytes(), rings.theirs + i * ring_bytes());
+      wires[i].flagged_limit = flagged_bytes;
+    }
   }
   holdings_.push_back(std::move(rings.holdings));
-
-  const std::span wires = std::span(wires_).subspan(peer * channels + first, count);
-  for (int i = 0; i < count; ++i) {
-    wires[i].mine = reinterpret_cast<Ring*>(rings.mine + i * ring_bytes());
-    wires[i].theirs = reinterpret_cast<Ring*>(rings.theirs + i * ring_bytes());
-    wires[i].my_slots = reinterpret_cast<std::byte*>(wires[i].mine + 1);
-    wires[i].their_slots = reinterpret_cast<std::byte*>(wires[i].theirs + 1);
-    wires[i].flagged_limit = proxied ? 0 : flagged_bytes;
-  }
-  if (proxied) {
-    co_await bridge(reactor, *pinned, peer, first, wires);
-    rings.transport = control_.links().transport_to(peer, proxy_channel(first));
-  }
   log(RINGLET_LOG_INFO, "rank {}'s GPU reaches rank {}'s over {}{}{}", roster.rank, peer,
       rings.transport, rings.reasons.empty() ? "" : ", after ", join(rings.reasons, "; "));
   device_.write(table_->data + sizeof(Wire) * (peer * channels + first), wires.data(),
@@ -117,12 +112,8 @@ Task<> Wiring::make_wires(Reactor& reactor, Handshake& handshake, int peer, int 
   made_[peer].transport = rings.transport;
 }
 
-Task<> Wiring::bridge(Reactor& reactor, const Pinned& rings, int peer, int first,
-                      std::span<Wire> wires) {
+Task<> Wiring::bridge(Reactor& reactor, int peer, int first, std::span<Wire> wires) {
   const int count = static_cast<int>(wires.size());
-  const auto ring = [&](int index) -> Ring& {
-    return *reinterpret_cast<Ring*>(rings.host.data() + index * ring_bytes());
-  };
   if (!proxy_) proxy_.emplace(services_.errors, hooks_, settings_.timeout);
   for (int i = 0; i < count; ++i) control_.links().request({peer, proxy_channel(first + i)});
   std::vector<std::unique_ptr<Link>> links(count);
@@ -136,12 +127,26 @@ Task<> Wiring::bridge(Reactor& reactor, const Pinned& rings, int peer, int first
   }
   std::vector<std::unique_ptr<RegisteredMemory>> direct(count);
   if (std::ranges::all_of(links, &Link::remote_access)) direct = try_direct(peer, links);
+  // With GPUDirect the payloads are on the GPU, so the pinned rings need no slots.
+  const auto size_of_ring = [&](int i) { return direct[i] ? sizeof(Ring) : ring_bytes(); };
+  std::size_t bytes = 0;
+  for (int i = 0; i < count; ++i) bytes += 2 * size_of_ring(i);
+  const auto pinned = std::make_shared<Pinned>(device_, Mapping(bytes));
+  holdings_.emplace_back().borrowed = pinned;
+  std::size_t offset = 0;
   for (int i = 0; i < count; ++i) {
+    const std::size_t mine = offset;
+    const std::size_t theirs = mine + size_of_ring(i);
+    offset = theirs + size_of_ring(i);
+    point_at(wires[i], pinned->data + mine, pinned->data + theirs);
+    const auto ring = [&](std::size_t at) -> Ring& {
+      return *reinterpret_cast<Ring*>(pinned->host.data() + at);
+    };
     if (direct[i]) {
       wires[i].my_slots = direct[i]->range.data();
       wires[i].their_slots = wires[i].my_slots + ring_slots * piece_bytes_;
     }
-    proxy_->add(Bridge(peer, std::move(links[i]), ring(i), ring(count + i), piece_bytes_,
+    proxy_->add(Bridge(peer, std::move(links[i]), ring(mine), ring(theirs), piece_bytes_,
                        std::move(direct[i])));
   }
 }

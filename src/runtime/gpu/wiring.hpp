@@ -47,7 +47,7 @@ class Wiring {
 
   void connect(Agenda agenda, int Made::*made, int first_channel, int wanted);
   Task<> make_wires(Reactor& reactor, Handshake& handshake, int peer, int first, int count);
-  Task<> bridge(Reactor& reactor, const Pinned& rings, int peer, int first, std::span<Wire> wires);
+  Task<> bridge(Reactor& reactor, int peer, int first, std::span<Wire> wires);
   std::vector<std::unique_ptr<RegisteredMemory>> try_direct(
       int peer, std::span<const std::unique_ptr<Link>> links);
   std::size_t ring_bytes() const { return round_up(Ring::size(piece_bytes_), alignof(Ring)); }

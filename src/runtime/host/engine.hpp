@@ -14,6 +14,13 @@ class Engine {
   Engine(const Services& services, LinkBroker& broker, const Doorbell& doorbell, Planner planner,
          const HostKernels& kernels, bool is_pair);
 
+  const Fabric& fabric() const { return plans_.fabric(); }
+  // While it is idle. The size of a piece must stay.
+  void replan(Planner planner) {
+    executor_.forget_plans();
+    plans_.replace(std::move(planner));
+  }
+
   void start(Operation& operation);
   // Runs a short collective to its end, if nothing else is pending, without making an Operation.
   // While the call lacks a frame, `may_wait` lets a moment pass or says to stop. If this gives

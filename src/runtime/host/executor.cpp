@@ -17,22 +17,27 @@ constexpr std::size_t long_copy_bytes = 16 << 10;
 // An output this large would push itself out of the cache.
 constexpr std::size_t stream_from_bytes = std::size_t{16} << 20;
 
+bool is_intel() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("intel") != 0;
+#else
+  return false;
+#endif
+}
+
 // Between two ranks, a block that flows one way is cut finer than usual, so that the receiver
 // copies it out while the sender is still copying it in. A longer one has enough pieces anyway.
+// That pays on Intel's processors. Between AMD's chiplets, each hand-over costs too much.
 constexpr std::size_t fine_piece_bytes = 8 << 10;
 constexpr std::size_t fine_pieces_from = 32 << 10;
 constexpr std::size_t fine_pieces_up_to = 512 << 10;
 
 // When two ranks swap blocks, both are busy, so finer pieces gain nothing. Having the kernel copy
-// each block once does on Intel's processors, and did not on AMD's.
-bool suits_single_copy([[maybe_unused]] Collective collective,
-                       [[maybe_unused]] std::size_t block_bytes) {
-#if defined(__x86_64__)
-  return (collective == Collective::all_gather || collective == Collective::all_to_all) &&
-         block_bytes >= 16 << 10 && block_bytes <= 256 << 10 && __builtin_cpu_is("intel");
-#else
-  return false;
-#endif
+// each block once does, from a length that depends on the processor.
+bool suits_single_copy(Collective collective, std::size_t block_bytes) {
+  if (collective != Collective::all_gather && collective != Collective::all_to_all) return false;
+  return is_intel() ? block_bytes >= 16 << 10 && block_bytes <= 256 << 10
+                    : block_bytes >= 96 << 10 && block_bytes <= 512 << 10;
 }
 
 // Whether the call's frames depend on more than its signature.
@@ -96,6 +101,10 @@ Executor::Executor(Links& links, Plans& plans, const HostKernels& kernels, bool 
       is_pair_(is_pair),
       stores_(ranks_) {}
 
+void Executor::forget_plans() {
+  for (ResolvedCall& entry : table_) entry.plan = nullptr;
+}
+
 bool Executor::start(const Call& call) {
   ResolvedCall& entry = table_[hash_of(call.signature) >> (64 - table_bits)];
   previous_ = std::exchange(current_, &entry);
@@ -128,8 +137,8 @@ std::size_t Executor::piece_bytes_of(const Call& call) const {
   const std::size_t bytes = call.signature.count * size_of(call.signature.type);
   const bool is_one_way =
       is_rooted(collective) && !is_reducing(collective) && !is_uneven(collective);
-  const bool is_fine =
-      is_pair_ && is_one_way && bytes >= fine_pieces_from && bytes <= fine_pieces_up_to;
+  const bool is_fine = is_pair_ && is_one_way && bytes >= fine_pieces_from &&
+                       bytes <= fine_pieces_up_to && is_intel();
   return is_fine ? fine_piece_bytes : plans_.fabric().piece_bytes;
 }
 
@@ -383,8 +392,10 @@ std::byte* Executor::memory_of(Store store, const ResolvedStep& resolved, const 
 }
 
 [[gnu::noinline]] bool Executor::retire_loans() {
-  const std::size_t retired =
-      std::erase_if(loans_, [](const Loan& loan) { return loan.link->returned(loan.ticket); });
+  const bool hurries = unfinished_lanes_ == 0;
+  const std::size_t retired = std::erase_if(loans_, [&](const Loan& loan) {
+    return hurries ? loan.link->returned(loan.ticket) : loan.link->returned_by_now(loan.ticket);
+  });
   for (const Loan& loan : loans_) links_.waits.push_back({loan.link, loan.peer, wants_room, true});
   return retired > 0;
 }

@@ -27,6 +27,9 @@ class Executor {
   // `is_pair` says that there are two ranks, each with a core to itself, on shared memory.
   Executor(Links& links, Plans& plans, const HostKernels& kernels, bool is_pair = false);
 
+  // Between calls, when the Plans have been replaced.
+  void forget_plans();
+
   // Says whether the call has one piece and repeats an earlier one, and so is likely to be quick.
   bool start(const Call& call);
   const Algorithm& algorithm() const { return *current_->plan->algorithm; }

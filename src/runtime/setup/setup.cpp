@@ -6,6 +6,7 @@
 #include "control/rendezvous.hpp"
 #include "net/interfaces.hpp"
 #include "runtime/internal_calls.hpp"
+#include "runtime/setup/measure.hpp"
 
 namespace ringlet::core {
 namespace {
@@ -27,9 +28,31 @@ struct Arrival {
   bool is_alone = false;
 };
 
+// Only now, so that ranks which differ in RINGLET_ENCRYPT hear of that instead.
+void require_secret_in_use(Communicator& communicator, const Meeting& meeting) {
+  if (!meeting.ignores_secret) return;
+  communicator.errors.fail_here({RINGLET_ERROR_INVALID_ARGUMENT,
+                                 "it has a RINGLET_SECRET, but the id was made without both that "
+                                 "and RINGLET_ENCRYPT, so the secret would protect nothing"});
+  communicator.errors.throw_if_failed();
+}
+
+SharedCommunicator finish_set_up(SharedCommunicator communicator, const Meeting& meeting) {
+  try {
+    require_secret_in_use(*communicator, meeting);
+    measure_network(*communicator);
+  } catch (...) {
+    communicator->errors.fail_here(current_error());
+    communicator->close();
+    throw Error(communicator->errors.error());
+  }
+  return communicator;
+}
+
 // `locate` finds the meeting, or that the rank is alone, and starts the root if this rank holds it.
 template <typename Locate>
 SharedCommunicator arrive(Applicant applicant, const Configure& configure, Locate locate) {
+  raise_descriptor_limit();
   Arrival arrival{std::move(applicant)};
   Applicant& self = arrival.applicant;
   const auto prepare = [&] {
@@ -44,8 +67,9 @@ SharedCommunicator arrive(Applicant applicant, const Configure& configure, Locat
     if (arrival.is_alone) return set_up_alone(*arrival.configuration);
     Presence presence = Presence::listening(arrival.configuration->settings);
     Roster roster = join_rendezvous(*arrival.meeting, self, presence.info);
-    return std::make_shared<Communicator>(*arrival.configuration, std::move(roster),
-                                          std::move(presence), self.deadline);
+    return finish_set_up(std::make_shared<Communicator>(*arrival.configuration, std::move(roster),
+                                                        std::move(presence), self.deadline),
+                         *arrival.meeting);
   } catch (const StoreError&) {
     throw;
   } catch (...) {
@@ -63,14 +87,16 @@ SharedCommunicator arrive(Applicant applicant, const Configure& configure, Locat
   throw self.rank >= 0 ? blame_in_set_up(self.rank, *fault) : Error(*fault);
 }
 
-Meeting open_root(const Settings& settings, std::optional<RendezvousRoot>& root, bool is_rank_0) {
+ringlet_id_t open_root(const Settings& settings, std::optional<RendezvousRoot>& root,
+                       bool is_rank_0) {
   Meeting meeting;
   meeting.root.addresses = local_addresses(settings);
   meeting.secret = Secret::random();
   Descriptor listener = listen_tcp(meeting.root.addresses, 0);
   meeting.root.port = port_of(listener);
-  root.emplace(std::move(listener), meeting.secret, is_rank_0);
-  return meeting;
+  const ringlet_id_t id = make_id(meeting, settings);
+  root.emplace(std::move(listener), read_id(id, settings).secret, is_rank_0, settings.encrypt);
+  return id;
 }
 
 Descriptor listen_as_root(const LaunchedJob& launcher) {
@@ -90,10 +116,22 @@ void follow_launcher(Arrival& arrival, LaunchedJob launcher) {
   arrival.applicant.size = launcher.size;
   arrival.is_alone = launcher.size == 1;
   if (arrival.is_alone) return;
+  if (settings.encrypt && settings.secret.empty()) {
+    refuse(
+        "RINGLET_ENCRYPT is set, but RINGLET_SECRET is not, so anyone could derive the keys; "
+        "give every rank the same random secret");
+  }
   // A job that names loopback has no reason to be reachable from outside.
   if (launcher.loopback && settings.interfaces.empty()) settings.interfaces = "=lo";
-  if (launcher.rank == 0) arrival.root.emplace(listen_as_root(launcher), launcher.meeting.secret);
-  arrival.meeting = std::move(launcher.meeting);
+  if (launcher.rank == 0)
+    arrival.root.emplace(listen_as_root(launcher), launcher.meeting.secret, true, settings.encrypt);
+  Meeting& meeting = launcher.meeting;
+  // Rank 0 need not wait for its own name, which may be published only once it listens.
+  if (launcher.rank == 0 && !meeting.root_name.empty() && meeting.root.addresses.empty()) {
+    meeting.root.addresses = local_addresses(settings);
+    meeting.root_name.clear();
+  }
+  arrival.meeting = std::move(meeting);
 }
 
 Meeting meeting_in_store(Arrival& arrival, const ringlet_store_t& store) {
@@ -105,8 +143,8 @@ Meeting meeting_in_store(Arrival& arrival, const ringlet_store_t& store) {
   };
   ringlet_id_t id{};
   if (arrival.applicant.rank == 0) {
-    id = make_id(open_root(settings, arrival.root, true));
-    Meeting meeting = read_id(id);  // first, so that nothing can fail once the id is out
+    id = open_root(settings, arrival.root, true);
+    Meeting meeting = read_id(id, settings);  // first, so that nothing can fail once the id is out
     if (const int code = store.set(store.context, key.c_str(), &id, sizeof id))
       fail_store(code, "set");
     return meeting;
@@ -121,7 +159,7 @@ Meeting meeting_in_store(Arrival& arrival, const ringlet_store_t& store) {
                             quote(key), settings.timeout),
                 {0});
   }
-  Meeting meeting = read_id(id);
+  Meeting meeting = read_id(id, settings);
   meeting.root_is_rank_0 = true;
   return meeting;
 }
@@ -136,7 +174,8 @@ Applicant checked_applicant(int rank, int size) {
 
 ringlet_id_t create_id(const Settings& settings) {
   std::optional<RendezvousRoot> root;
-  const ringlet_id_t id = make_id(open_root(settings, root, false));
+  raise_descriptor_limit();
+  const ringlet_id_t id = open_root(settings, root, false);
   root->detach();
   return id;
 }
@@ -150,8 +189,9 @@ SharedCommunicator set_up_alone(const Configuration& configuration) {
 
 SharedCommunicator set_up_from_id(const Configure& configure, const ringlet_id_t& id, int rank,
                                   int size) {
-  return arrive(checked_applicant(rank, size), configure,
-                [&](Arrival& arrival) { arrival.meeting = read_id(id); });
+  return arrive(checked_applicant(rank, size), configure, [&](Arrival& arrival) {
+    arrival.meeting = read_id(id, arrival.configuration->settings);
+  });
 }
 
 SharedCommunicator set_up_from_environment(const Configure& configure) {
@@ -205,7 +245,9 @@ SharedCommunicator grow(Communicator& parent, const Configure& configure, const 
   try {
     return arrive(
         std::move(applicant), [&] { return configuration ? *configuration : configure(); },
-        [&](Arrival& arrival) { arrival.meeting = read_id(shared); });
+        [&](Arrival& arrival) {
+          arrival.meeting = read_id(shared, arrival.configuration->settings);
+        });
   } catch (const Error& error) {
     const bool is_own =
         error.ranks() == std::vector{parent.rank} && is_own_fault({error.code(), ""});

@@ -30,6 +30,15 @@ void inherit_failure(Communicator& parent, Communicator& child,
   throw Error(error);
 }
 
+// All of the child's ranks have the same parent, and so the same finding.
+void inherit_measurements(const Communicator& parent, Communicator& child) {
+  const Configuration& configuration = child.configuration;
+  if (!parent.finding() || child.layout.hosts == 1 || !configuration.settings.measure ||
+      (configuration.tuning && configuration.tuning->between_hosts))
+    return;
+  child.replan({parent.finding()->bandwidth});
+}
+
 }  // namespace
 
 SharedCommunicator shrink(Communicator& parent, const Configuration& configuration,
@@ -39,8 +48,10 @@ SharedCommunicator shrink(Communicator& parent, const Configuration& configurati
     Presence presence = Presence::listening(configuration.settings);
     presence.info.placement.host = parent.layout.host_of[parent.rank];
     Roster roster = parent.control().shrink(excluded, presence.info, deadline);
-    return std::make_shared<Communicator>(configuration, std::move(roster), std::move(presence),
-                                          deadline);
+    auto child = std::make_shared<Communicator>(configuration, std::move(roster),
+                                                std::move(presence), deadline);
+    inherit_measurements(parent, *child);
+    return child;
   } catch (...) {
     const Error error = current_error();
     if (!is_own_fault(error)) throw;
@@ -66,6 +77,7 @@ SharedCommunicator split(Communicator& parent, const Configure& configure, int c
         std::make_shared<Communicator>(configuration, std::move(part.roster), std::move(presence),
                                        after(settings.timeout, running_now()));
     if (!child->control().met_all_neighbours()) inherit_failure(parent, *child, part.parent_ranks);
+    inherit_measurements(parent, *child);
     return child;
   } catch (...) {
     if (!is_own_fault(current_error())) throw;

@@ -38,7 +38,7 @@ struct Pair : LinkPair {
 
   // Says whether it landed.
   bool take(std::uint32_t number, std::span<std::byte> landing) {
-    const Frame& frame = await_frame(*b, landing);
+    const Frame frame = await_frame(*b, landing);
     check_frame(frame, number, bytes);
     CHECK(b->release());
     until([&] { return a->returned(ticket); });
@@ -57,8 +57,9 @@ struct Pair : LinkPair {
   Ticket ticket = 0;
 };
 
-std::string route_with(const std::vector<std::string>& assignments, int rail = 0) {
-  const LinkPair pair(working("verbs", assignments), Family::ipv4, rail);
+std::string route_with(const std::vector<std::string>& assignments, int dialers = 0,
+                       int listeners = 0) {
+  const LinkPair pair(working("verbs", assignments), Family::ipv4, {.nics = {dialers, listeners}});
   return pair.a->route();
 }
 
@@ -160,10 +161,12 @@ TEST_CASE("a link that the limit has no room for gives the need and the limit") 
       Error);
 }
 
-TEST_CASE("the rail and the settings choose the port and the GID") {
-  CHECK_EQ(route_with({}, 1), "rxe1:1, GID 1 RoCE v2 198.51.100.1");
-  CHECK_EQ(route_with({}, 2), "rxe0:1, GID 1 RoCE v2 192.0.2.1");
-  CHECK(route_with({"RINGLET_IB_HCA=^=rxe0:1"}, 2).starts_with("rxe1:1"));
+TEST_CASE("the topology and the settings choose the port and the GID") {
+  CHECK_EQ(route_with({}, 1, 1), "rxe1:1, GID 1 RoCE v2 198.51.100.1");
+  CHECK_EQ(route_with({}), "rxe0:1, GID 1 RoCE v2 192.0.2.1");
+  // These two do not reach each other, so one end gives way.
+  CHECK_EQ(route_with({}, 1, 0), "rxe1:1, GID 1 RoCE v2 198.51.100.1");
+  CHECK(route_with({"RINGLET_IB_HCA=^=rxe0:1"}).starts_with("rxe1:1"));
   CHECK(route_with({"RINGLET_IB_GID_INDEX=0"}).starts_with("rxe0:1, GID 0 RoCE v2 fe80::"));
   CHECK_EQ(finding_for("verbs", {"RINGLET_IB_HCA=rxe1", "RINGLET_IB_GID_INDEX=9"}).reason,
            "rxe0:1: RINGLET_IB_HCA is \"rxe1\", which leaves it out; "

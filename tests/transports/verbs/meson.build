@@ -1,8 +1,15 @@
-# These need an RDMA device, so ../on_soft_roce.sh runs them, and `meson test` does not.
 if 'verbs' not in modules
   subdir_done()
 endif
 
+suites += {
+  'verbs_fabric': {
+    'sources': files('fabric_test.cpp', 'mock_verbs.cpp'),
+    'dependencies': [net_dep, verbs_dep, declare_dependency(link_with: modules['verbs'])],
+  },
+}
+
+# The rest need an RDMA device, so ../on_soft_roce.sh runs them, and `meson test` does not.
 custom_target(
   input: module_lib_named['verbs'],
   output: 'libringlet-verbs.so',
@@ -12,7 +19,7 @@ custom_target(
 
 programs = {
   'links': [files('links_test.cpp'), conformance_dep],
-  'calls': [files('selection_test.cpp'), module_calls_dep],
+  'calls': [files('failover_test.cpp', 'selection_test.cpp'), module_calls_dep],
 }
 if have_cuda
   programs += {

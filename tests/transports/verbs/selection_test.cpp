@@ -52,6 +52,24 @@ TEST_CASE("ports that do not reach each other fall back, and name each path that
            0);
 }
 
+TEST_CASE("ranks whose first choices do not reach each other still all use verbs") {
+  run_threads(3, {"RINGLET_TRANSPORTS=verbs,tcp", "RINGLET_IB_HCA=rxe"}, [](Communicator& comm) {
+    comm.barrier();
+    CHECK_EQ(ringlet_comm_transport(comm.get(), (comm.rank() + 1) % 3), std::string("verbs"));
+  });
+}
+
+TEST_CASE("a link that cannot be made fails with its reasons, and not at the timeout") {
+  const ringlet_id_t id = create_id(Config());
+  on_threads(2, [&](int rank) {
+    const Config config({"RINGLET_TRANSPORTS=verbs", "RINGLET_IB_GID_INDEX=1",
+                         "RINGLET_IB_HCA=rxe" + std::to_string(rank)});
+    const Communicator comm(id, rank, 2, config);
+    expect_error(RINGLET_ERROR_PEER, {"does not reach the peer's rxe", "198.51.100.1"},
+                 [&] { comm.barrier(); });
+  });
+}
+
 TEST_CASE("a low limit on locked memory falls back, with the need and the limit") {
   Journal journal;
   const LockLimit limit(1 << 20);
