@@ -21,7 +21,7 @@ Task<std::string> trade_results(MessageStream& channel, const Work& work) {
   std::optional<Error> error;
   std::string mine;
   try {
-    mine = "+" + work();
+    mine = fmt::format("+{}", work());
   } catch (...) {
     error = current_error();
     mine = std::string("-") + error->what();
