@@ -104,7 +104,7 @@ TEST_CASE("a call that the host skips fills its output with NaN, and keeps what 
   });
 }
 
-TEST_CASE("a proxied link that is cut between two living ranks fails the communicator") {
+TEST_CASE("a proxied link that is cut between two living ranks is mended") {
   const Assignments settings = routes[6].settings({small[0], small[1], "RINGLET_TIMEOUT=25"});
   run_on_gpus(Ranks::processes, 2, settings, [](Communicator& comm, Gpu& gpu) {
     const std::span values = gpu.put(std::vector<float>(50000, 1));
@@ -123,13 +123,13 @@ TEST_CASE("a proxied link that is cut between two living ranks fails the communi
     comm.barrier();
     exchange();
     comm.barrier();
-    expect_error(RINGLET_ERROR_PEER, {"cannot complete"}, [&] {
-      for (const int socket : tcp_sockets()) {
-        if (comm.rank() == 0 && !others.contains(socket)) shutdown(socket, SHUT_RDWR);
-      }
-      comm.barrier();
-      exchange();
-      comm.throw_if_failed();
-    });
+    for (const int socket : tcp_sockets()) {
+      if (comm.rank() == 0 && !others.contains(socket)) shutdown(socket, SHUT_RDWR);
+    }
+    gpu.put(std::vector<float>(8, static_cast<float>(10 + comm.rank())));
+    comm.barrier();
+    exchange();
+    comm.throw_if_failed();
+    CHECK(gpu.get(values.last(8)) == std::vector<float>(8, static_cast<float>(11 - comm.rank())));
   });
 }
