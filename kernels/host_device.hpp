@@ -10,6 +10,15 @@
 #define RINGLET_HOST_DEVICE inline
 #endif
 
+// An array stays in a GPU's registers only if every loop over it is unrolled.
+#ifdef __CUDA_ARCH__
+#define RINGLET_FULL_UNROLL _Pragma("unroll")
+#define RINGLET_ROLLED _Pragma("unroll 1")
+#else
+#define RINGLET_FULL_UNROLL
+#define RINGLET_ROLLED
+#endif
+
 namespace ringlet::core {
 
 // std::bit_cast, which device code may not call.

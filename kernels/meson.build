@@ -1,6 +1,6 @@
 # One file for each instruction set. None needs a compiler flag: see host/simd/highway.hpp.
 vector_kernels = {
-  'x86_64': ['host/avx2.cpp', 'host/avx512.cpp'],
+  'x86_64': ['host/avx2.cpp', 'host/avx512.cpp', 'host/wire_avx2.cpp'],
   'aarch64': ['host/neon.cpp'],
 }.get(host_machine.cpu_family(), [])
 
@@ -17,6 +17,7 @@ kernels_lib = static_library(
   'host/baseline.cpp',
   'host/float_mode.cpp',
   'host/kernels.cpp',
+  'host/wire_baseline.cpp',
   vector_kernels,
   dependencies: [base_dep, hwy_dep.partial_dependency(compile_args: true, includes: true)],
   cpp_args: kernel_arguments,

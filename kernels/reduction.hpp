@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/types.hpp"
+#include "base/wire_format.hpp"
 
 namespace ringlet::core {
 
@@ -28,6 +28,14 @@ struct Reduction {
   std::uint8_t scaled = 0;        // bit i: input i is multiplied by scales[i]
   bool wide_input = false;        // inputs[0] holds accumulators, not elements
   bool wide_output = false;       // the one output takes accumulators, unrounded
+
+  // Only the kernels for wire formats read these. Their sum is never scaled, and where an output is
+  // encoded, the other outputs get the values that it decodes to.
+  WireFormat wire = WireFormat::exact;
+  std::uint8_t encoded_inputs = 0;  // bit i: port i holds an encoded payload
+  std::uint8_t encoded_outputs = 0;
+  // Null, or float32 that is added to the sum, and is then replaced by the error of encoding it.
+  void* residual = nullptr;
 };
 
 constexpr std::size_t accumulator_size(Type type) {

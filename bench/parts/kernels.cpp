@@ -1,4 +1,5 @@
-// Each host kernel, in and beyond the cache, beside memcpy. The rate counts the bytes written.
+// Each host kernel, in and beyond the cache, beside memcpy. The rate counts the bytes written, or
+// for a wire format those of the float32.
 #include "kernels/host/kernels.hpp"
 
 #include <benchmark/benchmark.h>
@@ -30,6 +31,31 @@ void add(const std::string& name, Kernel kernel) {
   benchmark::RegisterBenchmark(("kernel/" + name).c_str(), measure)->Arg(128 << 10)->Arg(64 << 20);
 }
 
+// The payload's bytes are 0x38, as all are, which makes normal numbers in every format.
+void add_wire(const HostKernels* set, WireFormat wire) {
+  const auto name = [&](const char* step) {
+    return fmt::format("{}/{}/{}", set->name, step, name_of(wire));
+  };
+  add(name("encode"), [=](void* in, void*, void* out, std::size_t bytes) {
+    set->reduce_narrow({.inputs = {in},
+                        .outputs = {out},
+                        .count = bytes / 4,
+                        .input_count = 1,
+                        .output_count = 1,
+                        .wire = wire,
+                        .encoded_outputs = 1});
+  });
+  add(name("decode_and_sum"), [=](void* payload, void*, void* sum, std::size_t bytes) {
+    set->reduce_narrow({.inputs = {sum, payload},
+                        .outputs = {sum},
+                        .count = bytes / 4,
+                        .input_count = 2,
+                        .output_count = 1,
+                        .wire = wire,
+                        .encoded_inputs = 2});
+  });
+}
+
 }  // namespace
 
 void register_kernels() {
@@ -42,6 +68,8 @@ void register_kernels() {
         });
     add(fmt::format("{}/stream", set->name),
         [set](void* in, void*, void* out, std::size_t bytes) { set->stream(in, out, bytes); });
+    for (int wire = 1; wire < wire_format_count; ++wire)
+      add_wire(set, static_cast<WireFormat>(wire));
     for (int number = 0; number < type_count; ++number) {
       const auto type = static_cast<Type>(number);
       for (const Op op : {Op::sum, Op::max}) {

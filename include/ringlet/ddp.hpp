@@ -62,6 +62,17 @@ class RINGLET_API Reducer {
   // For its later calls, with the meanings that they have in ringlet_options_t.
   void set_waiting(double timeout, int (*interrupted)(void*) = nullptr, void* context = nullptr);
 
+  // The format that the buckets travel in, as in ringlet_options_t. All ranks set the same, between
+  // passes. It starts the residuals afresh. On a GPU it allocates, and so may wait for kernels.
+  void set_wire(ringlet_wire_t wire);
+  // What this rank rounded away from the gradient, which the next pass adds to it. It is float32,
+  // and empty if the gradient travels exactly. Between passes a checkpoint may read or write it.
+  // After a pass with an average that is not finite, all residuals must become zero. On the host
+  // `finish` sees to that, and on a GPU the framework does.
+  Output residual(std::size_t index) const;
+  // Keeps the residuals' memory beyond the Reducer's life, or the next `set_wire`.
+  std::shared_ptr<void> residual_memory() const;
+
   // The slot holds this rank's gradient.
   void ready(std::size_t index);
   // On the host only: copies it there first.

@@ -95,6 +95,19 @@ typedef enum {
   RINGLET_MEMORY_ENUM_LIMIT = 0x7fffffff,
 } ringlet_memory_t;
 
+/* What a sum or average of float32, float16 or bfloat16 travels as, in all_reduce, reduce_scatter
+ * and reduce_scatterv. Other calls are always exact, as are those that the format would not
+ * shorten. All ranks of a call must agree. See docs/wire-formats.md for the errors' bounds. */
+typedef enum {
+  RINGLET_WIRE_DEFAULT = 0, /* RINGLET_WIRE's, in calls of 64 KiB and more that cross hosts */
+  RINGLET_WIRE_EXACT = 1,
+  RINGLET_WIRE_BF16 = 2,
+  RINGLET_WIRE_FP8 = 3, /* this and the next two have a scale for every 32 elements */
+  RINGLET_WIRE_INT8 = 4,
+  RINGLET_WIRE_INT4 = 5,
+  RINGLET_WIRE_ENUM_LIMIT = 0x7fffffff,
+} ringlet_wire_t;
+
 typedef enum {
   RINGLET_LOG_ERROR = 1,
   RINGLET_LOG_WARNING = 2,
@@ -144,11 +157,17 @@ typedef struct {
    * of the call's type on that GPU, which the kernel reads, so each replay of a graph reads it
    * anew. Not for 64-bit integers. */
   const void* device_scale;
+  /* Null, or one float for each element of the input, in the same kind of memory. Where this rank
+   * encodes a value for the wire, it first adds the element's float, and leaves the rounding error
+   * there for the next call. Start with zeros. An exact call has no error, and leaves it alone. */
+  float* residual;
+  ringlet_wire_t wire;
+  int reserved_2; /* 0 */
 } ringlet_options_t;
 #define RINGLET_OPTIONS_INIT                                                                   \
   {                                                                                            \
     sizeof(ringlet_options_t), NULL, NULL, 0, 0.0, 1.0, RINGLET_MEMORY_AUTO, 0, 0, NULL, NULL, \
-        NULL                                                                                   \
+        NULL, NULL, RINGLET_WIRE_DEFAULT, 0                                                    \
   }
 
 /* What a receive got. */
@@ -182,6 +201,7 @@ RINGLET_API int ringlet_last_error_ranks(const int** ranks);
 RINGLET_API const char* ringlet_result_name(ringlet_result_t result);
 RINGLET_API const char* ringlet_type_name(ringlet_type_t type);
 RINGLET_API const char* ringlet_op_name(ringlet_op_t op);
+RINGLET_API const char* ringlet_wire_name(ringlet_wire_t wire);
 /* Bytes in one element; 0 for an unknown type. */
 RINGLET_API size_t ringlet_type_size(ringlet_type_t type);
 
@@ -282,6 +302,10 @@ RINGLET_API const char* ringlet_comm_transport(ringlet_comm_t comm, int peer);
 RINGLET_API const char* ringlet_comm_gpu_transport(ringlet_comm_t comm, int peer);
 /* The algorithm of the latest collective call, such as "ring"; "" before the first. */
 RINGLET_API const char* ringlet_comm_algorithm(ringlet_comm_t comm);
+/* The format that a reduction with these arguments would travel in: never RINGLET_WIRE_DEFAULT,
+ * except for a bad argument. `count` is the number of elements in its input. */
+RINGLET_API ringlet_wire_t ringlet_comm_wire(ringlet_comm_t comm, size_t count, ringlet_type_t type,
+                                             ringlet_op_t op, ringlet_wire_t wire);
 
 /* ---- Calls ----
  * Counts and offsets are in elements. `options` may be null. With a null `request` a call blocks

@@ -73,6 +73,8 @@ struct Options {
   ringlet_memory_t memory = RINGLET_MEMORY_AUTO;
   std::uint64_t flags = 0;
   const void* device_scale = nullptr;
+  ringlet_wire_t wire = RINGLET_WIRE_DEFAULT;
+  float* residual = nullptr;
 };
 
 // The calls that `calls` makes start together, when it returns. They also start if it throws
@@ -262,6 +264,8 @@ class Communicator {
     plain.memory = options.memory;
     plain.flags = options.flags;
     plain.device_scale = options.device_scale;
+    plain.wire = options.wire;
+    plain.residual = options.residual;
     Request::fill(options.request, [&](ringlet_request_t* request) {
       return function(get(), arguments..., &plain, request);
     });

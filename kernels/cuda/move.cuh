@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/cuda/block.cuh"
+#include "kernels/cuda/wire.cuh"
 #include "kernels/step_math.hpp"
 
 namespace ringlet::core::gpu {
@@ -60,8 +61,18 @@ class Move {
   RINGLET_DEVICE std::byte* slot(std::byte* slots, std::uint32_t number) const {
     return slots + Ring::slot_offset(number, launch_.piece_bytes);
   }
-  RINGLET_DEVICE std::byte* scratch() const {
-    return launch_.scratch + std::size_t{4} * launch_.piece_bytes * block_index();
+  RINGLET_DEVICE std::byte* scratch(Store store) const {
+    return launch_.scratch + std::size_t{4} * launch_.piece_bytes * block_index() +
+           (is_narrow() && store == Store::payload ? payload_offset(launch_.piece_bytes) : 0);
+  }
+
+  RINGLET_DEVICE bool is_narrow() const {
+    return kernel == Kernel::any && shared().work_item.signature.wire != WireFormat::exact;
+  }
+  RINGLET_DEVICE std::uint32_t elements() const { return bytes_ / shared().work_item.cut.element; }
+  RINGLET_DEVICE std::uint32_t bytes_at(Port port) const {
+    if (kernel != Kernel::any || !port.encoded) return bytes_;
+    return encoded_bytes(shared().work_item.signature.wire, elements());
   }
 
   // The counter is read apart from the rest, since another block may be using the other one.
@@ -160,7 +171,7 @@ class Move {
     if (store != Store::peer) {
       work.inputs[port] = store == Store::input    ? input()
                           : store == Store::output ? output()
-                                                   : scratch();
+                                                   : scratch(store);
       return true;
     }
     const Passage& source = shared().sources[port];
@@ -171,7 +182,9 @@ class Move {
                                            : slot(source.slots, source.number);
     const bool tags_differ = work_item.signature.collective == Collective::recv &&
                              header.word != work_item.word && work_item.word != any_tag;
-    if (header.signature == signature() && header.bytes == bytes_ && !tags_differ) return true;
+    if (header.signature == signature() && header.bytes == bytes_at(step_.inputs[port]) &&
+        !tags_differ)
+      return true;
     waiter_.report_fault(FaultKind::mismatch, step_.inputs[port].peer, expected(), header);
     return false;
   }
@@ -179,14 +192,13 @@ class Move {
   RINGLET_DEVICE void place_output(std::uint32_t port, std::uint32_t turn) const {
     void*& place = shared().work.outputs[port];
     if (!is_sink(port)) {
-      place = step_.outputs[port].store == Store::scratch ? scratch()
-              : writes_output()                           ? output()
-                                                          : nullptr;
+      const Store store = step_.outputs[port].store;
+      place = store != Store::output ? scratch(store) : writes_output() ? output() : nullptr;
       return;
     }
     Passage& sink = shared().sinks[port];
     sink.header = {signature(), shared().work_item.word, sink.is_flagged ? 0 : lend(port, turn),
-                   bytes_};
+                   bytes_at(step_.outputs[port])};
     place = sink.is_flagged         ? static_cast<void*>(shared().leaving)
             : sink.header.lent != 0 ? nullptr
                                     : slot(sink.slots, sink.number);
@@ -198,7 +210,8 @@ class Move {
     const bool from_input = step_.home() == Store::input;
     const DeviceBuffer& home = from_input ? work_item.input : work_item.output;
     Loan& loan = shared().loans[(turn * (max_ports + 1) + port) % max_loans];
-    if (home.seen_at == nullptr || !step_.lends(work_item.in_place) || loan.mine != nullptr)
+    if (home.seen_at == nullptr || !step_.lends(work_item.in_place) || loan.mine != nullptr ||
+        (kernel == Kernel::any && step_.outputs[port].encoded))
       return 0;
     const int peer = step_.outputs[port].peer;
     const std::uint64_t seen_at = load(&home.seen_at[peer]);
@@ -214,6 +227,11 @@ class Move {
   RINGLET_DEVICE void describe_work() const {
     const WorkItem& work_item = shared().work_item;
     describe_step(shared().work, step_, work_item.signature, work_item.scaling);
+    if (!is_narrow()) return;
+    const std::size_t first = input_offset_ / work_item.cut.element;
+    describe_encoding(shared().work, step_, work_item.signature.wire,
+                      work_item.residual != nullptr ? work_item.residual + first : nullptr);
+    shared().work.count = elements();
   }
 
   // ---- Compute ----
@@ -224,7 +242,8 @@ class Move {
     for (int i = 0; i < work.output_count; ++i) wanted |= work.outputs[i] != nullptr;
     if (!wanted) return;
     const Crew all{thread_index(), thread_count()};
-    if (is_copy(work)) return copy(work, bytes_, all);
+    if (is_narrow() && !is_narrow_copy(work)) return reduce_narrow(&work, all);
+    if (is_copy(work)) return copy(work, bytes_at(step_.inputs[0]), all);
     if constexpr (kernel == Kernel::sum_float32) reduce<Type::float32, true>(work, bytes_, all);
     if constexpr (kernel == Kernel::sum_float16) reduce<Type::float16, true>(work, bytes_, all);
     if constexpr (kernel == Kernel::sum_bfloat16) reduce<Type::bfloat16, true>(work, bytes_, all);

@@ -9,6 +9,6 @@
 namespace ringlet::core {
 
 const HostKernels avx2_kernels = {"avx2", dispatch<HWY_NAMESPACE::VectorLoop>, HWY_NAMESPACE::copy,
-                                  HWY_NAMESPACE::stream};
+                                  HWY_NAMESPACE::stream, avx2_reduce_narrow};
 
 }  // namespace ringlet::core

@@ -9,6 +9,6 @@
 namespace ringlet::core {
 
 const HostKernels avx512_kernels = {"avx512", dispatch<HWY_NAMESPACE::VectorLoop>,
-                                    HWY_NAMESPACE::copy, HWY_NAMESPACE::stream};
+                                    HWY_NAMESPACE::copy, HWY_NAMESPACE::stream, avx2_reduce_narrow};
 
 }  // namespace ringlet::core

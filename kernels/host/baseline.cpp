@@ -106,6 +106,7 @@ void reduce_elements(const Reduction& reduction, std::size_t first, std::size_t 
 
 const HostKernels baseline_kernels = {
     "baseline", dispatch<TileLoop>, copy,
-    [](const void* input, void* output, std::size_t bytes) { copy(input, &output, 1, bytes); }};
+    [](const void* input, void* output, std::size_t bytes) { copy(input, &output, 1, bytes); },
+    baseline_reduce_narrow};
 
 }  // namespace ringlet::core

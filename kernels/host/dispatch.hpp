@@ -45,15 +45,19 @@ class LoopTable {
   }
 };
 
-// HostKernels::reduce, for loops whose `run` takes the Reduction alone.
-template <template <Type, Op> class Loop>
-void dispatch(const Reduction& reduction) {
-  const auto loop = LoopTable<Loop>::find(reduction);
+[[gnu::always_inline]] inline void in_default_float_mode(void (*loop)(const Reduction&),
+                                                         const Reduction& reduction) {
   if (float_mode_is_default()) [[likely]] {
     loop(reduction);
   } else {
     run_in_default_float_mode(loop, reduction);
   }
+}
+
+// HostKernels::reduce, for loops whose `run` takes the Reduction alone.
+template <template <Type, Op> class Loop>
+void dispatch(const Reduction& reduction) {
+  in_default_float_mode(LoopTable<Loop>::find(reduction), reduction);
 }
 
 }  // namespace ringlet::core

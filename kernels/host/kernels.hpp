@@ -17,6 +17,8 @@ struct HostKernels {
   void (*copy)(const void* input, void* const* outputs, int output_count, std::size_t bytes);
   // Copies past the cache, to memory that will not be read soon.
   void (*stream)(const void* input, void* output, std::size_t bytes);
+  // Like `reduce`, for a Reduction with a wire format. It skips an output that is null.
+  void (*reduce_narrow)(const Reduction& reduction);
 };
 
 // Those that this processor can run, best first.

@@ -5,10 +5,13 @@
 #include "kernels/host/sets.hpp"
 #include "kernels/host/simd/copy.hpp"
 #include "kernels/host/simd/reduce.hpp"
+#include "kernels/host/simd/wire.hpp"
 
 namespace ringlet::core {
 
 const HostKernels neon_kernels = {"neon", dispatch<HWY_NAMESPACE::VectorLoop>, HWY_NAMESPACE::copy,
-                                  HWY_NAMESPACE::stream};
+                                  HWY_NAMESPACE::stream, [](const Reduction& reduction) {
+                                    in_default_float_mode(HWY_NAMESPACE::reduce_groups, reduction);
+                                  }};
 
 }  // namespace ringlet::core

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/log.hpp"
 #include "runtime/gpu/gpu_rank.hpp"
 #include "runtime/gpu/gpus.hpp"
 
@@ -12,8 +13,17 @@ static_assert(static_cast<int>(Type::float64) == RINGLET_FLOAT64 &&
               static_cast<int>(Type::boolean) == RINGLET_BOOL);
 static_assert(static_cast<int>(Op::bit_xor) == RINGLET_BIT_XOR &&
               static_cast<int>(Op::average) == RINGLET_AVERAGE);
+static_assert(static_cast<int>(WireFormat::int4) + 1 == RINGLET_WIRE_INT4);
 
 }  // namespace
+
+WireFormat wire_of(const Communicator& communicator, ringlet_wire_t wire,
+                   const Signature& signature, std::size_t bytes) {
+  std::optional<WireFormat> asked;
+  if (wire != RINGLET_WIRE_DEFAULT) asked = static_cast<WireFormat>(wire - 1);
+  return choose_wire(asked, communicator.configuration.settings, communicator.size,
+                     communicator.layout.hosts, signature, bytes);
+}
 
 void Arguments::read_options(const ringlet_options_t* given) {
   Call& call = call_;
@@ -30,7 +40,11 @@ void Arguments::read_options(const ringlet_options_t* given) {
   call.timed_from_wait = (options.flags & RINGLET_TIMED_FROM_WAIT) != 0;
   call.interrupted = options.interrupted;
   call.context = options.context;
-  if (options.reserved != 0 || options.flags > RINGLET_TIMED_FROM_WAIT)
+  call.residual = options.residual;
+  wire_ = options.wire;
+  if (static_cast<unsigned>(wire_) > RINGLET_WIRE_INT4)
+    refuse("options->wire is {}, which is no ringlet_wire_t", static_cast<int>(wire_));
+  if (options.reserved != 0 || options.reserved_2 != 0 || options.flags > RINGLET_TIMED_FROM_WAIT)
     refuse("options sets a field that this release of Ringlet does not have");
   if (options.label == nullptr) return;
   call.label = options.label;
@@ -152,6 +166,43 @@ void Arguments::locate_among_gpus() {
     refuse("options->flags has RINGLET_TIMED_FROM_WAIT, which a call on GPU memory cannot take");
   if (call_.status != nullptr)
     refuse("status is not null, but a call on GPU memory cannot fill it");
+}
+
+void Arguments::choose_narrow_wire() {
+  const Settings& settings = communicator_.configuration.settings;
+  const WireFormat wire = wire_of(communicator_, wire_, call_.signature, call_.planned_bytes);
+  call_.signature.wire = wire;
+  if (wire == WireFormat::exact) {
+    call_.residual = nullptr;
+    return;
+  }
+  if (wire_ != RINGLET_WIRE_DEFAULT) {
+    if (settings.deterministic || settings.batch_invariant)
+      require_no_fixed_bits(settings, fmt::format("options->wire is {}", name_of(wire)));
+  } else if (static std::atomic_flag said; rank_ == 0 && !said.test_and_set()) {
+    log(RINGLET_LOG_WARNING,
+        "RINGLET_WIRE is {}: sums of 64 KiB and more cross hosts in that format, and are not exact",
+        name_of(wire));
+  }
+  if (call_.residual != nullptr) check_residual();
+}
+
+void Arguments::check_residual() const {
+  const void* residual = call_.residual;
+  const std::uintptr_t begin = address_of(residual);
+  const std::size_t bytes = extents_[input] / element_ * sizeof(float);
+  if (bytes == 0) return;
+  if (begin % alignof(float) != 0)
+    refuse("options->residual is {}, which is not aligned for a float", residual);
+  for (const Side side : {input, output}) {
+    const std::uintptr_t data = address_of(buffer(side).data);
+    if (begin < data + extents_[side] && data < begin + bytes)
+      refuse("options->residual ({}, {} bytes) overlaps the {}", residual, bytes, side_names[side]);
+  }
+  if (memory_ == RINGLET_MEMORY_HOST || communicator_.gpus == nullptr) return;
+  const std::optional<int> gpu = communicator_.gpus->locate(residual);
+  if (gpu != (call_.on_gpu() ? std::optional(call_.device) : std::nullopt))
+    refuse("options->residual is {}, which is not in the same memory as the input", residual);
 }
 
 // Input blocks may overlap each other. Nothing may overlap an output block.

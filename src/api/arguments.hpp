@@ -8,6 +8,10 @@
 
 namespace ringlet::core {
 
+// The format that a call travels in, if its options say `wire` and its input has `bytes`.
+WireFormat wire_of(const Communicator& communicator, ringlet_wire_t wire,
+                   const Signature& signature, std::size_t bytes);
+
 class Arguments {
  public:
   Arguments(Call& call, const Communicator& communicator, Collective collective,
@@ -38,6 +42,12 @@ class Arguments {
 
   // Finds whether the call is on the host or on a GPU, and on which.
   void locate();
+  // Once all else is known.
+  void choose_wire() {
+    if (wire_ != RINGLET_WIRE_DEFAULT || call_.residual != nullptr ||
+        communicator_.configuration.settings.wire != WireFormat::exact) [[unlikely]]
+      choose_narrow_wire();
+  }
   // Finds whether the call is in place, and refuses any other overlap.
   void check_overlap();
 
@@ -53,6 +63,8 @@ class Arguments {
   void check_scale() const;
   void locate_among_gpus();
   void check_device_scale() const;
+  void choose_narrow_wire();
+  void check_residual() const;
   std::size_t bytes_of(std::size_t count, std::size_t times, const char* name) const;
   void attach(Side side, const void* data, std::size_t bytes);
   std::optional<int> find_gpu(Gpus* gpus) const;
@@ -65,6 +77,7 @@ class Arguments {
   int size_;
   bool has_options_;
   ringlet_memory_t memory_ = RINGLET_MEMORY_AUTO;
+  ringlet_wire_t wire_ = RINGLET_WIRE_DEFAULT;
   const void* given_[2] = {};  // even if empty
   std::size_t element_;
   std::size_t extents_[2] = {};  // bytes from each buffer's start to the end of its last block
@@ -97,7 +110,7 @@ inline void Arguments::reduce_by(ringlet_op_t given) {
 
 inline bool Arguments::root_at(int root) {
   if (root < 0 || root >= size_) check_rank(root, size_, "root");
-  call_.signature.root = root;
+  call_.signature.root = static_cast<std::int16_t>(root);
   return root == rank_;
 }
 

@@ -44,6 +44,7 @@ struct Entry {
         describe(arguments);
         arguments.check_overlap();
         arguments.locate();
+        arguments.choose_wire();
         if (request != nullptr || in_group())
           return defer(comm->communicator, std::move(call), request);
       } catch (...) {
@@ -57,6 +58,19 @@ struct Entry {
 };
 
 }  // namespace
+
+ringlet_wire_t ringlet_comm_wire(ringlet_comm_t comm, size_t count, ringlet_type_t type,
+                                 ringlet_op_t op, ringlet_wire_t wire) {
+  if (comm == nullptr || element_size(type) == 0 || static_cast<unsigned>(op) >= op_count ||
+      static_cast<unsigned>(wire) > RINGLET_WIRE_INT4)
+    return RINGLET_WIRE_DEFAULT;
+  const Signature signature{.collective = Collective::all_reduce,
+                            .type = static_cast<Type>(type),
+                            .op = static_cast<Op>(op)};
+  const std::size_t bytes = std::min(count, wire_setting_from_bytes) * element_size(type);
+  return static_cast<ringlet_wire_t>(
+      static_cast<int>(wire_of(*comm->communicator, wire, signature, bytes)) + 1);
+}
 
 ringlet_result_t ringlet_all_reduce(ringlet_comm_t comm, const void* input, void* output,
                                     size_t count, ringlet_type_t type, ringlet_op_t op,

@@ -51,6 +51,12 @@ const char* ringlet_op_name(ringlet_op_t op) {
   return is_known(op, op_count) ? name_of(static_cast<Op>(op)) : "unknown";
 }
 
+const char* ringlet_wire_name(ringlet_wire_t wire) {
+  if (wire == RINGLET_WIRE_DEFAULT) return "default";
+  return is_known(wire, wire_format_count + 1) ? name_of(static_cast<WireFormat>(wire - 1))
+                                               : "unknown";
+}
+
 size_t ringlet_type_size(ringlet_type_t type) { return element_size(type); }
 
 ringlet_result_t ringlet_set_log_callback(ringlet_log_callback_t callback, void* context,

@@ -16,7 +16,8 @@ inline constexpr int max_blocks = max_collective_blocks + max_message_blocks;
 inline constexpr std::uint64_t any_tag = ~std::uint64_t{0};
 
 // The first four walk any schedule. Each also runs calls that reduce nothing, and `any` runs all
-// calls, with more registers and branches. The rest are straight-line kernels for the same sums.
+// calls, those with a wire format too, with more registers and branches. The rest are straight-line
+// kernels for the same sums.
 enum class Kernel : std::uint8_t {
   sum_float32,
   sum_float16,
@@ -74,6 +75,7 @@ struct WorkItem {
   Scaling scaling;
   // If not null, one element of the call's type, which replaces `word` and the scaling's factor.
   const std::byte* device_scale;
+  float* residual;  // laid out as the input is, or null
   Spoilage spoilage;
   const Step* steps;
   std::uint32_t lane_starts[max_lanes + 1];

@@ -94,6 +94,19 @@ bool read_log(Settings& settings, Text text) {
   return false;
 }
 
+bool read_wire(Settings& settings, Text text) {
+  const std::string word = normalize(text);
+  constexpr Text names[wire_format_count][2] = {{"exact", "off"},
+                                                {"bf16", "bfloat16"},
+                                                {"fp8", "float8"},
+                                                {"int8", "int8"},
+                                                {"int4", "int4"}};
+  const auto* found = std::ranges::find_if(
+      names, [&](const auto& pair) { return word == pair[0] || word == pair[1]; });
+  settings.wire = found == std::end(names) ? WireFormat::exact : WireFormat(found - names);
+  return found != std::end(names) || word == "none" || word == "0";
+}
+
 bool read_family(Settings& settings, Text text) {
   const std::string word = normalize(text);
   if (word == "ipv4" || word == "4" || word == "af_inet") {
@@ -156,6 +169,7 @@ constexpr Variable variables[] = {
      read_transports},
     {"RINGLET_DETERMINISTIC", "1 or 0", "0", read_flag<&Settings::deterministic>},
     {"RINGLET_BATCH_INVARIANT", "1 or 0", "0", read_flag<&Settings::batch_invariant>},
+    {"RINGLET_WIRE", "exact, bf16, fp8, int8 or int4", "exact", read_wire},
     {"RINGLET_MEASURE", "1 or 0", "1", read_flag<&Settings::measure>},
     {"RINGLET_ENCRYPT", "1 or 0", "0", read_flag<&Settings::encrypt>},
     {"RINGLET_PIECE_SIZE", "a multiple of 64 bytes from 256 to 4MiB", "auto", read_piece_size},
@@ -264,10 +278,10 @@ std::string Settings::shared_part() const {
   return fmt::format(
       "RINGLET_ALGO={} RINGLET_TRANSPORTS={} RINGLET_DETERMINISTIC={:d} "
       "RINGLET_BATCH_INVARIANT={:d} RINGLET_MEASURE={:d} RINGLET_ENCRYPT={:d} "
-      "RINGLET_PIECE_SIZE={} "
+      "RINGLET_WIRE={} RINGLET_PIECE_SIZE={} "
       "RINGLET_GPU_BLOCKS={} RINGLET_TUNING={} version={}.{}.{}",
       canonical(algorithms), canonical(transports), deterministic, batch_invariant, measure,
-      encrypt, piece_bytes == 0 ? "auto" : std::to_string(piece_bytes),
+      encrypt, name_of(wire), piece_bytes == 0 ? "auto" : std::to_string(piece_bytes),
       gpu_blocks == 0 ? "auto" : std::to_string(gpu_blocks),
       tuning_digest == 0 ? "none" : fmt::format("<costs-{:08x}>", tuning_digest >> 32),
       RINGLET_VERSION_MAJOR, RINGLET_VERSION_MINOR, RINGLET_VERSION_PATCH);

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/wire_format.hpp"
+
 namespace ringlet::core {
 
 inline constexpr std::size_t min_piece_bytes = 256;
@@ -37,6 +39,7 @@ struct Settings {
   std::vector<std::string> transports;  // empty: all; if each starts with ^, all but those
   bool deterministic = false;
   bool batch_invariant = false;
+  WireFormat wire = WireFormat::exact;
   bool measure = true;
   bool encrypt = false;
   std::size_t piece_bytes = 0;      // 0: the planner's choice

@@ -24,7 +24,8 @@ std::uint32_t label_hash(std::string_view label) {
 std::string describe(const Signature& signature, std::string_view label) {
   if (static_cast<int>(signature.collective) >= collective_count ||
       static_cast<int>(signature.type) >= type_count ||
-      static_cast<int>(signature.op) >= op_count) {
+      static_cast<int>(signature.op) >= op_count ||
+      static_cast<int>(signature.wire) >= wire_format_count) {
     return "a call that this version does not know";
   }
   std::string details;
@@ -36,6 +37,7 @@ std::string describe(const Signature& signature, std::string_view label) {
   }
   if (is_reducing(signature.collective)) add(name_of(signature.op));
   if (is_rooted(signature.collective)) add(fmt::format("root {}", signature.root));
+  if (signature.wire != WireFormat::exact) add(fmt::format("sent as {}", name_of(signature.wire)));
   if (signature.memory != MemoryKind::host) add("on a GPU");
   if (signature.label != 0) {
     add(signature.label == label_hash(label) ? "label " + quote(label) : "another label");

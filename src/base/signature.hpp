@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/types.hpp"
+#include "base/wire_format.hpp"
 
 namespace ringlet::core {
 
@@ -34,7 +34,9 @@ enum class MemoryKind : std::uint8_t { host, cuda };
 struct Signature {
   std::uint64_t count = 0;  // elements; in a frame of an uneven call, those of the frame's block
   std::uint32_t call = 0;   // counts the communicator's collective calls from 1
-  std::int32_t root = 0;
+  std::int16_t root = 0;
+  WireFormat wire = WireFormat::exact;
+  std::uint8_t unused = 0;
   std::uint32_t label = 0;  // label_hash
   Collective collective = Collective::barrier;
   Type type = Type::uint8;

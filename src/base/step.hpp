@@ -16,6 +16,7 @@ enum class Store : std::uint8_t {
   output,   // the step's slice of the call's output
   scratch,  // one piece of accumulators, private to the lane
   peer,     // one frame on the lane's link to a peer
+  payload,  // one encoded payload, private to the lane
 };
 
 struct alignas(4) Port {
@@ -27,6 +28,8 @@ struct alignas(4) Port {
   bool answer : 1 = false;
   // An output whose reply will be stored, unchanged, in this slice of the call's output.
   bool awaits_answer : 1 = false;
+  // It holds the call's wire format, and not elements.
+  bool encoded : 1 = false;
   std::int16_t peer = -1;
 };
 
@@ -65,9 +68,9 @@ struct Step {
   }
   constexpr bool reduces() const { return input_count > 1 || completes; }
 
-  // The call's buffer that holds what the step sends, or Store::peer if none does.
+  // The call's buffer that holds what the step sends unencoded, or Store::peer if none does.
   constexpr Store home() const {
-    if (!reduces() && inputs[0].store != Store::peer) return inputs[0].store;
+    if (!reduces() && inputs[0].store <= Store::output) return inputs[0].store;
     return outputs[0].store == Store::output ? Store::output : Store::peer;
   }
 

@@ -32,6 +32,11 @@ std::uint64_t read_bytes(std::string_view option, std::string_view text) {
   return *bytes;
 }
 
+core::WireFormat read_wire(std::string_view option, std::string_view text) {
+  return static_cast<core::WireFormat>(
+      read_choice(option, text, {"exact", "bf16|bfloat16", "fp8|float8", "int8", "int4"}));
+}
+
 int read_choice(std::string_view option, std::string_view text,
                 const std::vector<std::string>& names) {
   const std::string wanted = fmt::format("|{}|", letters_of(text));

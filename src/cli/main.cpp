@@ -72,6 +72,7 @@ const CLI::App& add_plan(CLI::App& app, PlanArguments& arguments) {
   add(plan, "--device", "cpu|cuda", arguments.device,
       "Where the buffers are (cuda if there are GPUs)");
   add(plan, "--link-speed", "SPEED", arguments.link_speed, "A host's, such as 100Gbit or 12.5GB/s");
+  add(plan, "--wire", "FORMAT", arguments.wire, "exact, bf16, fp8, int8 or int4 (as RINGLET_WIRE)");
   add(plan, "-b,--minbytes", "SIZE", arguments.min_bytes, "First size");
   add(plan, "-e,--maxbytes", "SIZE", arguments.max_bytes, "Last size");
   add(plan, "--rank", "RANK", arguments.rank, "Whose schedules to build and time");
@@ -120,6 +121,7 @@ const CLI::App& add_perf(CLI::App& app, PerfArguments& arguments) {
   add(perf, "-J,--output_file", "FILE", arguments.json, "Also write JSON");
   add(perf, "--device", "cpu|cuda|auto", arguments.device, "Where the buffers are");
   add(perf, "--memory", "KIND", arguments.memory, "ordinary, or mappable (peers read it directly)");
+  add(perf, "--wire", "FORMAT", arguments.wire, "exact, bf16, fp8, int8 or int4 (as RINGLET_WIRE)");
   add(perf, "--bind", "core|none", arguments.bind,
       "core: a core for each rank, if they fit (core; none with cuda)");
   return perf;

@@ -27,6 +27,7 @@ ringlet_cli = executable(
   'perf/perf.cpp',
   'perf/report.cpp',
   'perf/sweep.cpp',
+  'perf/wire_error.cpp',
   'run/adopt.cpp',
   'plan/cluster.cpp',
   'plan/dot.cpp',

@@ -2,6 +2,7 @@ ddp_exports = meson.current_source_dir() / 'exports.map'
 ddp_lib = shared_library(
   'ringlet-ddp',
   'buckets.cpp',
+  'feedback.cpp',
   'reducer.cpp',
   dependencies: ringlet_dep,
   link_args: '-Wl,--version-script=' + ddp_exports,

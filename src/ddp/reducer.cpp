@@ -2,6 +2,7 @@
 
 #include "buckets.hpp"
 #include "copy.hpp"
+#include "feedback.hpp"
 #include "ringlet/ringlet.hpp"
 
 namespace ringlet {
@@ -27,6 +28,8 @@ struct [[gnu::visibility("hidden")]] Reducer::State {
   ddp::Layout layout{gradients, options};
   std::shared_ptr<void> memory = nullptr;
   ringlet_options_t waiting = RINGLET_OPTIONS_INIT;
+  ringlet_wire_t wire = RINGLET_WIRE_DEFAULT;
+  ddp::Feedback feedback = {};
 
   // The state of the current pass.
   std::vector<Mark> marks = {};
@@ -76,6 +79,8 @@ struct [[gnu::visibility("hidden")]] Reducer::State {
     ringlet_options_t call = waiting;
     call.label = text.c_str();
     call.memory = options.gpu ? RINGLET_MEMORY_CUDA : RINGLET_MEMORY_HOST;
+    call.wire = wire;
+    call.residual = feedback.of_bucket(index);
     if (options.gpu) call.stream = options.gpu->fork();
     Request::fill(options.gpu ? nullptr : &requests.emplace_back(),
                   [&](ringlet_request_t* request) {
@@ -132,6 +137,7 @@ Reducer::Reducer(ringlet_comm_t comm, const std::vector<Gradient>& gradients,
   check(options.gpu ? ringlet_mem_alloc_cuda(options.gpu->device, bytes, &memory)
                     : ringlet_mem_alloc(bytes, &memory));
   state_->memory.reset(memory, ringlet_mem_free);
+  set_wire(RINGLET_WIRE_DEFAULT);
   if (options.gpu) check(ringlet_comm_register(comm, memory, bytes));
   state_->begin_pass();
 }
@@ -159,6 +165,26 @@ void Reducer::set_waiting(double timeout, int (*interrupted)(void*), void* conte
   state_->waiting.interrupted = interrupted;
   state_->waiting.context = context;
 }
+
+void Reducer::set_wire(ringlet_wire_t wire) {
+  State& state = *state_;
+  if (has_started()) misuse("the wire format cannot change during a pass");
+  state.feedback = {state.comm, state.layout, wire,
+                    state.options.gpu ? state.options.gpu->device : -1};
+  state.wire = wire;
+}
+
+Output Reducer::residual(std::size_t index) const {
+  const State& state = *state_;
+  const std::size_t bucket = state.bucket_of(index);
+  const Gradient& gradient = state.gradients[index];
+  float* const first = state.feedback.of_bucket(bucket);
+  if (first == nullptr) return {first, 0, RINGLET_FLOAT32};
+  const std::size_t offset = state.layout.slots[index].offset - state.layout.buckets[bucket].offset;
+  return {first + offset / ringlet_type_size(gradient.type), gradient.count, RINGLET_FLOAT32};
+}
+
+std::shared_ptr<void> Reducer::residual_memory() const { return state_->feedback.memory(); }
 
 void Reducer::ready(std::size_t index) { state_->mark(index, Mark::ready); }
 void Reducer::skip(std::size_t index) { state_->mark(index, Mark::skipped); }
@@ -208,6 +234,7 @@ std::vector<bool> Reducer::finish(std::vector<std::uint8_t>& notes) {
     if (flags[state.marks.size() + bucket] != 0) state.start(bucket);
   }
   reset();
+  if (!state.options.gpu) state.feedback.drop_if_overflowed(state.layout, state.at(0));
   return {flags.begin(), flags.begin() + std::ssize(state.marks)};
 }
 

@@ -18,6 +18,7 @@ struct Load {
   double piece_bytes;
   double hosts;
   double rails;
+  double wire_share = 1;  // what a wire format leaves of the bytes that it encodes
 
   double off_host() const { return ranks - per_host; }
   double block() const { return bytes / ranks; }
@@ -74,6 +75,8 @@ extern const Algorithm binomial_tree_algorithm;
 extern const Algorithm chain_algorithm;
 extern const Algorithm hierarchical_ring_algorithm;
 extern const Algorithm hierarchical_tree_algorithm;
+// Runs all calls that have a wire format, and no others. So it is not among all_algorithms.
+extern const Algorithm narrow_algorithm;
 
 std::span<const Algorithm* const> all_algorithms();
 std::vector<std::string> algorithm_names();

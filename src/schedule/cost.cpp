@@ -39,9 +39,11 @@ Load Fabric::load(Collective collective, double bytes) const {
 }
 
 double predict_seconds(const Algorithm& algorithm, const Fabric& fabric, Collective collective,
-                       double bytes) {
+                       double bytes, double wire_share) {
   if (fabric.order.size() == 1) return 0;
-  const Work work = algorithm.work(fabric.load(collective, bytes));
+  Load load = fabric.load(collective, bytes);
+  load.wire_share = wire_share;
+  const Work work = algorithm.work(load);
   const bool networked = fabric.hosts() > 1;
   const double latency = (networked ? fabric.between_hosts : fabric.within_host).latency;
   const double crowding = std::max(1.0, fabric.crowding);

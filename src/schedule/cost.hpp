@@ -48,6 +48,6 @@ struct Fabric {
 };
 
 double predict_seconds(const Algorithm& algorithm, const Fabric& fabric, Collective collective,
-                       double bytes);
+                       double bytes, double wire_share = 1);
 
 }  // namespace ringlet::core

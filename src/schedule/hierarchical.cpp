@@ -5,69 +5,19 @@
 #include <cmath>
 
 #include "schedule/algorithm.hpp"
+#include "schedule/rails.hpp"
 #include "schedule/tree_shape.hpp"
 
 namespace ringlet::core {
 namespace {
-
-class Rails {
- public:
-  explicit Rails(const Shape& shape)
-      : hosts(static_cast<int>(shape.host_starts.size())), shape_(shape) {
-    const auto& starts = shape.host_starts;
-    host =
-        static_cast<int>(std::ranges::upper_bound(starts, shape.position()) - starts.begin()) - 1;
-    index = shape.position() - starts[host];
-    for (int other = 0; other < hosts; ++other) {
-      count = std::min(count, size_of(other));
-      fullest = std::max(fullest, size_of(other));
-    }
-  }
-
-  int wrap(int any_host) const { return (any_host % hosts + hosts) % hosts; }
-  int size_of(int of) const {
-    return (of + 1 < hosts ? shape_.host_starts[of + 1] : shape_.size()) - shape_.host_starts[of];
-  }
-  // A host's first ranks lead its rails.
-  int member(int of, int which) const { return shape_.at(shape_.host_starts[wrap(of)] + which); }
-  bool leads() const { return index < count; }
-
-  // `first`, and then a port for each other rank of this host.
-  std::vector<Port> with_locals(std::vector<Port> first, bool raw = false, int except = -1) const {
-    for (int other = 0; other < size_of(host); ++other) {
-      if (other != index && other != except) first.push_back(peer(member(host, other), raw));
-    }
-    return first;
-  }
-
-  template <typename Visitor>
-  void for_other_leaders(Visitor visit) const {
-    for (int turn = 1; turn <= count; ++turn) {
-      const int rail = (index + turn) % count;
-      if (rail != index) visit(rail, peer(member(host, rail)));
-    }
-  }
-
-  const int hosts;
-  int host = 0;
-  int index = 0;  // of this rank on its host
-  int count = max_rails;
-  int fullest = 1;
-
- private:
-  const Shape& shape_;
-};
 
 // Each slice has a home host, and goes once around the ring to be reduced there, and once more to
 // be handed out. In a call with blocks, a rail carries one block of each host at a time, so a host
 // with more ranks than rails needs several trips, called layers.
 class RailRing {
  public:
-  RailRing(const Shape& shape, const Rails& rails, Lane& lane, int layer)
-      : rails_(rails),
-        lane_(lane),
-        blocks_(has_blocks(shape.collective)),
-        first_(layer * rails.count) {}
+  RailRing(const Rails& rails, Lane& lane, int layer)
+      : rails_(rails), lane_(lane), first_(layer * rails.count) {}
 
   void reduce(bool then_gathers) {
     for (int hop = 1; hop <= rails_.hosts; ++hop) {
@@ -115,10 +65,7 @@ class RailRing {
  private:
   // The slice on that rail whose home is the host `distance` places behind this one, if it has one.
   std::optional<Slice> slice_of(int distance, int on_rail) const {
-    const int home = rails_.wrap(rails_.host - distance);
-    if (!blocks_) return part(home * rails_.count + on_rail);
-    if (first_ + on_rail >= rails_.size_of(home)) return std::nullopt;
-    return part(rails_.member(home, first_ + on_rail));
+    return rails_.slice_of(rails_.host - distance, on_rail, first_);
   }
 
   std::vector<Port> handed_out(int hop) const {
@@ -134,7 +81,6 @@ class RailRing {
 
   const Rails& rails_;
   Lane& lane_;
-  bool blocks_;
   int first_;  // the index on its host of the layer's first block
 };
 
@@ -145,7 +91,7 @@ Schedule build_ring(const Shape& shape) {
   const bool gathers = shape.collective != Collective::reduce_scatter;
   Lane lane;
   for (int layer = 0; layer * rails.count < (blocks ? rails.fullest : 1); ++layer) {
-    RailRing ring(shape, rails, lane, layer);
+    RailRing ring(rails, lane, layer);
     if (reduces) ring.reduce(gathers);
     if (gathers) ring.gather(reduces);
   }

@@ -5,6 +5,7 @@ schedule_lib = static_library(
   'direct.cpp',
   'double_tree.cpp',
   'hierarchical.cpp',
+  'narrow.cpp',
   'one_shot.cpp',
   'planner.cpp',
   'recursive.cpp',

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <tuple>
 
+#include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 
@@ -26,8 +27,28 @@ std::size_t default_piece_bytes(const Fabric& fabric) {
   return std::clamp(std::bit_floor(budget / fabric.per_host), 16 * kib, best);
 }
 
+void require_no_fixed_bits(const Settings& settings, std::string_view choice) {
+  if (!settings.deterministic && !settings.batch_invariant) return;
+  refuse(
+      "{}, with which an element's sum depends on its neighbours, but {} forbids that; drop one of "
+      "the two",
+      choice, settings.deterministic ? "RINGLET_DETERMINISTIC" : "RINGLET_BATCH_INVARIANT");
+}
+
+WireFormat choose_wire(std::optional<WireFormat> asked, const Settings& settings, int ranks,
+                       int hosts, const Signature& signature, std::size_t bytes) {
+  const bool setting_applies = hosts > 1 && bytes >= wire_setting_from_bytes;
+  const WireFormat wire = asked.value_or(setting_applies ? settings.wire : WireFormat::exact);
+  const bool served = narrow_algorithm.serves(signature.collective) &&
+                      is_reducing(signature.collective) &&
+                      narrows(wire, signature.type, signature.op);
+  return served && ranks > 1 ? wire : WireFormat::exact;
+}
+
 void Planner::check(const Settings& settings) {
   require_known("RINGLET_ALGO", settings.algorithms, algorithm_names());
+  if (settings.wire != WireFormat::exact)
+    require_no_fixed_bits(settings, fmt::format("RINGLET_WIRE is {}", name_of(settings.wire)));
 }
 
 Planner::Planner(Fabric fabric, const Settings& settings,

@@ -12,9 +12,15 @@ namespace ringlet::core {
 // The size of a piece, such that the links to all ranks of a host fit a fixed budget.
 std::size_t default_piece_bytes(const Fabric& fabric);
 
+// The format that a call travels in. `bytes` is the size of its input.
+WireFormat choose_wire(std::optional<WireFormat> asked, const Settings& settings, int ranks,
+                       int hosts, const Signature& signature, std::size_t bytes);
+// Refuses a wire format where the settings promise reproducible sums. `choice` begins the message.
+void require_no_fixed_bits(const Settings& settings, std::string_view choice);
+
 class Planner {
  public:
-  // Refuses a name in RINGLET_ALGO that is no algorithm's.
+  // Refuses a name in RINGLET_ALGO that is no algorithm's, and settings that contradict each other.
   static void check(const Settings& settings);
 
   // The order of `algorithms` changes no choice. They must outlive the planner.

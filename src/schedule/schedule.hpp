@@ -57,7 +57,11 @@ inline constexpr Port own_input{Store::input, true};
 inline constexpr Port own_output{Store::output};
 
 constexpr Port peer(int rank, bool raw = false) {
-  return {Store::peer, raw, false, false, static_cast<std::int16_t>(rank)};
+  return {.store = Store::peer, .raw = raw, .peer = static_cast<std::int16_t>(rank)};
+}
+constexpr Port encoded(Port port) {
+  port.encoded = true;
+  return port;
 }
 constexpr Slice part(int first, int width = 1) {
   return {static_cast<std::int16_t>(first), static_cast<std::int16_t>(width)};

@@ -176,6 +176,41 @@ def test_a_wrong_result_is_caught_for_every_type(fault: str, faulty: dict[str, s
     assert min(map(min, wrong_counts("3", fault, faulty))) > 0
 
 
+@pytest.mark.parametrize("collective", ["all_reduce", "reduce_scatter", "reduce_scatterv"])
+@pytest.mark.parametrize(
+    ("wire", "narrowed", "error"),
+    [("bf16", 2, 2e-3), ("fp8", 6, 3e-2), ("INT8", 6, 4e-3), ("int4", 6, 7e-2)],
+)
+def test_a_wire_format_is_held_to_its_bound_and_its_error_is_shown(
+    collective: str, wire: str, narrowed: int, error: float, tmp_path: Path
+) -> None:
+    path = tmp_path / "out.json"
+    words = ["--ranks", "3", "-d", "all", "-o", "all", "-b", "5000", "-e", "5000", "-J", str(path)]
+    done = ringlet("perf", collective, "--wire", wire, *words, *QUICK)
+    assert len(checked_rows(done)) == TYPES_AND_OPERATORS
+    shown = re.findall(rf"^# +\d+ +(\w+) +(\w+) +{wire.lower()} +(\S+) +(\S+)$", done.stdout, re.M)
+    assert len(shown) == narrowed
+    assert all(0 < float(share) <= 1 for *_, share in shown)
+    (row,) = (
+        row
+        for row in json.loads(path.read_text())["results"]
+        if (row["type"], row["redop"]) == ("float", "sum")
+    )
+    assert row["in_place"]["wire"] == wire.lower()
+    assert error / 2 < row["in_place"]["relative_error"] < error * 2
+
+
+@pytest.mark.parametrize("fault", ["unwritten", "unreduced", "shifted"])
+def test_a_wrong_result_is_caught_in_the_narrowest_format(
+    fault: str, faulty: dict[str, str]
+) -> None:
+    words = ["all_reduce", "--wire", "int4", "-b", "4K", "-e", "4K"]
+    done = ringlet("perf", *words, *QUICK, FAULT=fault, **faulty)
+    (row,) = rows_of(done.stdout)
+    assert done.returncode == 1
+    assert min(int(row[8]), int(row[12])) > 100
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
@@ -195,6 +230,9 @@ def test_a_wrong_result_is_caught_for_every_type(fault: str, faulty: dict[str, s
         ("all_reduce -d flaot", "did you mean float?"),
         ("all_reduce -d half -o xor", "the type half does not have"),
         ("all_reduce --memory pinned", "none of ordinary, mappable"),
+        ("all_reduce --wire int2", "none of exact, bf16"),
+        ("all_gather --wire int8", "serves only all_reduce and reduce_scatter"),
+        ("all_reduce --wire bf16 -d half", "on a wider -d"),
         ("broadcast --ranks 2 -r 2", "the last rank is 1"),
     ],
 )

@@ -95,6 +95,16 @@ def test_the_time_follows_the_link_and_the_choice_follows_the_settings(tmp_path:
     assert plan(*words, RINGLET_ALGO="tree")["choices"][0]["algorithm"] == "tree"
 
 
+def test_a_wire_format_shortens_the_large_calls_between_hosts(tmp_path: Path) -> None:
+    words = ("--file", server(tmp_path), "--hosts", "2", "--link-speed", "1Gbit", "-b", "32K")
+    choices = plan(*words, RINGLET_WIRE="int8")["choices"]
+    assert [each["wire"] for each in choices[:2]] == ["exact", "int8"]
+    assert choices[-1]["algorithm"] == "narrow_direct"
+    assert choices[-1]["seconds"] == pytest.approx(2**30 * 34 / 128 / 125e6, rel=0.05)
+    assert {each["wire"] for each in plan(*words, "--wire", "int4")["choices"]} == {"int4"}
+    assert "narrow_direct (float32 as fp8)" in output_of(ringlet("plan", *words, "--wire", "fp8"))
+
+
 def test_gpus_on_a_switch_serve_all_peers_at_once_only_where_a_kernel_does(tmp_path: Path) -> None:
     gpu = '<gpu sm="90"><nvlink target="0000:c7:00.0" count="18" tclass="0x068000"/></gpu>'
     gpus = "".join(f'<pci busid="0000:0{bus}:00.0">{gpu}</pci>' for bus in range(1, 9))

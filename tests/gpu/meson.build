@@ -21,6 +21,7 @@ suites += {
       'streams_test.cpp',
       'turns_test.cpp',
       'visible_failures_test.cpp',
+      'wire_test.cpp',
     ),
     'dependencies': [
       job_dep,

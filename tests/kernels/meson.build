@@ -6,6 +6,7 @@ suites += {
       'reduce_test.cpp',
       'reference.cpp',
       'trial.cpp',
+      'wire_test.cpp',
     ),
     'dependencies': kernels_dep,
   },

@@ -20,6 +20,7 @@ struct Message {
   std::vector<Cell*> lent;
   bool awaits_answer = false;
   bool answer = false;
+  bool encoded = false;
 };
 
 struct Pipe {
@@ -36,6 +37,7 @@ struct Runner {
   std::size_t next = 0;  // counts steps over all passes
   bool queued = true;
   Values scratch;
+  Values payload;
 };
 
 void require(bool holds, const char* fault) {
@@ -162,11 +164,27 @@ class Simulation {
       }
     }
     const Values result = step.reduces() ? reduce(step, inputs) : inputs[0];
+    if (encodes(step)) check_encoding(step, inputs);
     for (const Port port : step.output_ports()) {
       require(!port.answer || std::erase(awaiting, port.peer) == 1, "answers what nobody awaits");
       write(runner, step, port, piece, result);
     }
     require(awaiting.empty(), "leaves a frame unanswered");
+  }
+
+  static bool encodes(const Step& step) {
+    return std::ranges::any_of(step.output_ports(), [](Port port) { return port.encoded; }) &&
+           (step.reduces() || !step.inputs[0].encoded);
+  }
+
+  // Only the step that completes a sum may encode what has been encoded before. Nothing may encode
+  // a completed sum after that, or the ranks could decode different bits.
+  void check_encoding(const Step& step, const std::vector<Values>& inputs) {
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      require(step.completes || !step.inputs[i].encoded, "encodes a partial sum again");
+      for (const Symbol value : inputs[i])
+        require(!memory_.symbols.is_completed(value), "encodes a completed result");
+    }
   }
 
   Values reduce(const Step& step, const std::vector<Values>& inputs) {
@@ -185,6 +203,7 @@ class Simulation {
       require(step.reduces() && step.inputs[0].store == Store::scratch, "misuses the scratch");
       return std::exchange(runner.scratch, {});
     }
+    if (port.store == Store::payload) return runner.payload;
     if (port.store != Store::peer) {
       Values values;
       for (const Cell* cell : cells(runner, port.store, step.slice, piece)) {
@@ -198,6 +217,7 @@ class Simulation {
     require(message.has_value(), "takes two frames from one peer");
     require(message->piece == piece && (blocks_cross_ || message->slice == step.slice),
             "takes a frame of another slice or piece");
+    require(message->encoded == port.encoded, "is wrong about whether a frame is encoded");
     for (Cell* cell : message->lent) --cell->loans;
     wake(port.peer, runner.lane);
     if (message->awaits_answer) awaiting.push_back(port.peer);
@@ -214,6 +234,8 @@ class Simulation {
     if (port.store == Store::scratch) {
       require(step.reduces() && step.output_count == 1, "misuses the scratch");
       runner.scratch = result;
+    } else if (port.store == Store::payload) {
+      runner.payload = result;
     } else if (port.store == Store::output) {
       auto value = result.begin();
       for (Cell* cell : cells(runner, Store::output, step.slice, piece)) {
@@ -221,7 +243,8 @@ class Simulation {
         cell->value = *value++;
       }
     } else {
-      send(runner, step, port, {result, step.slice, piece, {}, port.awaits_answer, port.answer});
+      send(runner, step, port,
+           {result, step.slice, piece, {}, port.awaits_answer, port.answer, port.encoded});
     }
   }
 
@@ -235,7 +258,7 @@ class Simulation {
         cell->granted = true;
       }
     }
-    if (lending_ && step.lends(in_place_)) {
+    if (lending_ && !port.encoded && step.lends(in_place_)) {
       message.lent = cells(runner, step.home(), step.slice, message.piece);
       for (Cell* cell : message.lent) ++cell->loans;
     }

@@ -5,6 +5,7 @@
 //   - each output holds exactly the contributions that it should, reduced in the same order on
 //     every rank, each scaled once and the whole completed once;
 //   - nothing is overwritten before its last use, and no input is written;
+//   - both ends agree on whether a frame is encoded, and no value is encoded more than twice;
 //   - nothing deadlocks, and no frame is left over.
 // A rank's steps are sequential and a pipe has one writer and one reader, so the order in which the
 // ranks take turns changes nothing: one run covers all orders. Lanes must keep to their own parts.

@@ -16,7 +16,9 @@ constexpr std::pair<const Algorithm*, Collective> plans[] = {
     {&hierarchical_ring_algorithm, Collective::all_reduce},
     {&hierarchical_ring_algorithm, Collective::all_gather},
     {&hierarchical_ring_algorithm, Collective::reduce_scatter},
-    {&hierarchical_tree_algorithm, Collective::all_reduce}};
+    {&hierarchical_tree_algorithm, Collective::all_reduce},
+    {&narrow_algorithm, Collective::all_reduce},
+    {&narrow_algorithm, Collective::reduce_scatter}};
 
 // Hosts of these sizes, whose ranks are numbered at random.
 struct Cluster {
@@ -87,4 +89,19 @@ TEST_CASE("in a hierarchical ring data leaves each host as if the host were one 
     }
   }
   CHECK(parts_leaving == std::vector(4, schedules[0].parts * 2 * 3 / 4));
+}
+
+TEST_CASE("in a narrow call the frames between hosts are encoded, and no others") {
+  const Cluster cluster({3, 2, 9, 2, 2, 2, 2, 2, 2, 2});
+  for (const Collective collective : {Collective::all_reduce, Collective::reduce_scatter}) {
+    const auto schedules = cluster.build(narrow_algorithm, collective);
+    for (int rank = 0; rank < std::ssize(schedules); ++rank) {
+      for (const Step& step : schedules[rank].lanes[0]) {
+        for (const Port port : step.output_ports()) {
+          if (port.store != Store::peer) continue;
+          REQUIRE((cluster.host_of[port.peer] != cluster.host_of[rank]) == bool{port.encoded});
+        }
+      }
+    }
+  }
 }

@@ -12,7 +12,7 @@ HWY_BEFORE_NAMESPACE();
 namespace ringlet::core::HWY_NAMESPACE {
 
 template <Type type>
-inline constexpr std::size_t parts = type == Type::bfloat16 ? 2 : 1;
+inline constexpr std::size_t parts = is_narrow_float(type) && type != Type::float16 ? 2 : 1;
 
 template <Type type, std::size_t lanes>
 struct Codec {
@@ -81,49 +81,65 @@ struct Codec<Type::bfloat16, lanes> {
   }
 };
 
-// The steps of widen_float and round_float, in 32-bit lanes.
+// An 8-bit float is the top of a float16, once e4m3's shorter exponent is moved down by a bit. So
+// the processor converts to and from float32, and the rest is done in 16-bit lanes. The first part
+// holds the first half of the elements.
 template <Type type, std::size_t lanes>
 struct Float8Codec {
   using Tag = hn::FixedTag<float, lanes>;
   using Vector = hn::Vec<Tag>;
   using Format = NarrowFloat<type>;
-  using Words = hn::RebindToSigned<Tag>;
-  using Bytes = hn::Rebind<std::uint8_t, Tag>;
+  using Halves = hn::Rebind<hwy::float16_t, Tag>;
+  using Part = hn::FixedTag<std::int16_t, lanes>;
+  using Both = hn::FixedTag<std::int16_t, 2 * lanes>;
+  using Bytes = hn::Rebind<std::int8_t, Both>;
 
-  static HWY_INLINE auto all(std::uint32_t bits) {
-    return hn::Set(Words(), static_cast<std::int32_t>(bits));
-  }
-  static HWY_INLINE Vector as_floats(hn::Vec<Words> bits) { return hn::BitCast(Tag(), bits); }
+  static constexpr bool is_e4m3 = type == Type::float8_e4m3;
+  static constexpr int shift = is_e4m3 ? 7 : 8;
+  // As a float16, an e4m3 is this much smaller.
+  static constexpr float shrinkage = 256;
+
+  static HWY_INLINE auto all(int bits) { return hn::Set(Both(), static_cast<std::int16_t>(bits)); }
 
   static HWY_INLINE void widen(const std::uint8_t* from, Vector* values) {
-    const auto code = hn::PromoteTo(Words(), load(Bytes(), from));
-    const auto magnitude = hn::And(code, all(Format::sign - 1));
-    const auto anchor = all(Format::subnormal_anchor);
-    const auto subnormal = hn::Sub(as_floats(hn::Add(anchor, magnitude)), as_floats(anchor));
-    auto bits = hn::Add(hn::ShiftLeft<Format::shift>(magnitude), all(Format::rebias));
-    bits = hn::IfThenElse(hn::Lt(magnitude, all(Format::smallest_normal)),
-                          hn::BitCast(Words(), subnormal), bits);
-    // All ones in the exponent: an infinity if the mantissa is zero, else a NaN.
-    bits = hn::IfThenElse(hn::Gt(magnitude, all(Format::largest)),
-                          hn::Or(bits, all(float32_infinity)), bits);
-    *values =
-        as_floats(hn::OrAnd(bits, hn::ShiftLeft<Format::sign_shift>(code), all(float32_sign)));
+    auto halves = hn::ShiftLeft<shift>(hn::PromoteTo(Both(), load(Bytes(), from)));
+    if constexpr (is_e4m3) {
+      // The sign has been extended into the exponent's top bit. That bit must be set only in a NaN,
+      // which is the one code from which adding 1 carries into it.
+      const auto top = all(0x4000);
+      halves = hn::AndNot(top, halves);
+      halves = hn::OrAnd(halves, hn::Add(halves, all(1 << shift)), top);
+    }
+    values[0] = hn::PromoteTo(Tag(), hn::BitCast(Halves(), hn::LowerHalf(Part(), halves)));
+    values[1] = hn::PromoteTo(Tag(), hn::BitCast(Halves(), hn::UpperHalf(Part(), halves)));
+    if constexpr (is_e4m3) {
+      values[0] = hn::Mul(values[0], hn::Set(Tag(), shrinkage));
+      values[1] = hn::Mul(values[1], hn::Set(Tag(), shrinkage));
+    }
   }
 
   static HWY_INLINE auto narrow(const Vector* values) {
-    const auto bits = hn::BitCast(Words(), *values);
-    const auto magnitude = hn::And(bits, all(~float32_sign));
-    const auto anchor = all(Format::subnormal_anchor);
-    const auto anchored = hn::Add(as_floats(magnitude), as_floats(anchor));
-    const auto odd = hn::And(hn::ShiftRight<Format::shift>(magnitude), all(1));
-    const auto nudge = hn::Add(odd, all((1U << (Format::shift - 1)) - 1 - Format::rebias));
-    auto code = hn::IfThenElse(hn::Lt(magnitude, all(Format::smallest_normal_float32)),
-                               hn::Sub(hn::BitCast(Words(), anchored), anchor),
-                               hn::ShiftRight<Format::shift>(hn::Add(magnitude, nudge)));
-    code = hn::OrAnd(hn::Min(code, all(Format::largest)), hn::ShiftRight<Format::sign_shift>(bits),
-                     all(Format::sign));
-    code = hn::IfThenElse(hn::Gt(magnitude, all(float32_infinity)), all(Format::nan), code);
-    return hn::DemoteTo(Bytes(), code);
+    const auto halves = hn::Combine(Both(), to_halves(values[1]), to_halves(values[0]));
+    const auto magnitude = hn::And(halves, all(0x7fff));
+    const auto capped = hn::Min(magnitude, all(Format::largest << shift));
+    const auto odd = hn::And(hn::ShiftRight<shift>(capped), all(1));
+    auto code = hn::ShiftRight<shift>(hn::Add(capped, hn::Add(odd, all((1 << (shift - 1)) - 1))));
+    code = hn::OrAnd(code, hn::ShiftRight<8>(halves), all(-0x80));
+    return hn::DemoteTo(Bytes(),
+                        hn::IfThenElse(hn::Gt(magnitude, all(0x7c00)), all(Format::nan), code));
+  }
+
+ private:
+  // Keeps five bits of the mantissa, and sets the last of them if any later bit was set. A float16
+  // holds that exactly, and it rounds to 8 bits as the value itself does.
+  static HWY_INLINE auto to_halves(Vector values) {
+    const hn::RebindToSigned<Tag> words;
+    if constexpr (is_e4m3) values = hn::Mul(values, hn::Set(Tag(), 1 / shrinkage));
+    const auto bits = hn::BitCast(words, values);
+    const auto later = hn::Set(words, (1 << 18) - 1);
+    const auto sticky = hn::Add(hn::And(bits, later), later);
+    const auto kept = hn::BitCast(Tag(), hn::AndNot(later, hn::Or(bits, sticky)));
+    return hn::BitCast(Part(), hn::DemoteTo(Halves(), kept));
   }
 };
 
@@ -136,8 +152,8 @@ struct Codec<Type::float8_e5m2, lanes> : Float8Codec<Type::float8_e5m2, lanes> {
 template <Type type, typename Vector>
 HWY_INLINE void load_accumulators(const std::uint8_t* from, Vector* values) {
   const hn::DFromV<Vector> tag;
-  if constexpr (parts<type> == 1) {
-    *values = load(tag, from);
+  if constexpr (type != Type::bfloat16) {
+    for (std::size_t i = 0; i < parts<type>; ++i) values[i] = load(tag, from + i * sizeof(Vector));
   } else {
     float aligned[2 * hn::MaxLanes(hn::DFromV<Vector>())];
     std::memcpy(aligned, from, sizeof(aligned));
@@ -149,8 +165,9 @@ HWY_INLINE void load_accumulators(const std::uint8_t* from, Vector* values) {
 
 template <Type type, typename Vector>
 HWY_INLINE void store_accumulators(const Vector* values, std::uint8_t* to) {
-  if constexpr (parts<type> == 1) {
-    store(canonical_lanes(*values), to);
+  if constexpr (type != Type::bfloat16) {
+    for (std::size_t i = 0; i < parts<type>; ++i)
+      store(canonical_lanes(values[i]), to + i * sizeof(Vector));
   } else {
     float aligned[2 * hn::MaxLanes(hn::DFromV<Vector>())];
     hn::StoreInterleaved2(canonical_lanes(values[0]), canonical_lanes(values[1]),

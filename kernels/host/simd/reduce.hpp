@@ -154,7 +154,7 @@ template <Type type, Op op>
 struct VectorLoop {
   static void run(const Reduction& reduction) {
     // A plain sum of two inputs is by far the commonest reduction, so it has a loop of its own.
-    if constexpr (type >= Type::float16 && op == Op::sum) {
+    if constexpr (is_float(type) && op == Op::sum) {
       if (reduction.input_count == 2 && reduction.output_count <= 2 && !reduction.wide_input &&
           !reduction.wide_output) {
         const bool plain = reduction.scaled == 0 && reduction.divisor == 1;

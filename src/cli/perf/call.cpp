@@ -136,11 +136,13 @@ void Call::run(const Job& job, const Gpu* gpu, const std::byte* input, std::byte
   ringlet_options_t own = RINGLET_OPTIONS_INIT;
   const bool scales = series.op == core::Op::premul_sum;
   if (scales) own.scale = scale_of(rank);
+  own.wire = series.wire;
   if (gpu != nullptr) {
     own.stream = gpu->stream();
     own.memory = RINGLET_MEMORY_CUDA;
   }
-  const ringlet_options_t* options = scales || gpu != nullptr ? &own : nullptr;
+  const bool is_plain = !scales && gpu == nullptr && series.wire == RINGLET_WIRE_DEFAULT;
+  const ringlet_options_t* options = is_plain ? nullptr : &own;
   if (series.collective != Collective::send)
     return check(run_collective(*this, job.comm(), input, output, options));
 
@@ -151,6 +153,14 @@ void Call::run(const Job& job, const Gpu* gpu, const std::byte* input, std::byte
     input = spare;
   }
   check(send_and_receive(*this, job.comm(), input, output, options));
+}
+
+ringlet_wire_t Call::wire(const Job& job) const {
+  if (series.collective != Collective::all_reduce &&
+      even_form(series.collective) != Collective::reduce_scatter)
+    return RINGLET_WIRE_EXACT;
+  return ringlet_comm_wire(job.comm(), total, static_cast<ringlet_type_t>(series.type),
+                           static_cast<ringlet_op_t>(series.op), series.wire);
 }
 
 double Call::bus_factor() const {

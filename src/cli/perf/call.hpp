@@ -30,6 +30,9 @@ struct Call {
   void run(const Job& job, const Gpu* gpu, const std::byte* input, std::byte* output,
            std::byte* spare) const;
 
+  // The format that it travels in.
+  ringlet_wire_t wire(const Job& job) const;
+
   // The factor from algorithm bandwidth to bus bandwidth.
   double bus_factor() const;
 

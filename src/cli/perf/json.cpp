@@ -8,13 +8,19 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 Json measurement_json(const Row& row, const Measurement& measurement) {
-  return {{"time", measurement.seconds * 1e6},
-          {"alg_bw", row.bandwidth(measurement)},
-          {"bus_bw", row.bandwidth(measurement) * row.bus_factor},
-          {"nwrong", measurement.wrong ? Json(*measurement.wrong) : Json()},
-          {"p50_us", measurement.median * 1e6},
-          {"p99_us", measurement.tail * 1e6},
-          {"algorithm", measurement.algorithm}};
+  Json json{{"time", measurement.seconds * 1e6},
+            {"alg_bw", row.bandwidth(measurement)},
+            {"bus_bw", row.bandwidth(measurement) * row.bus_factor},
+            {"nwrong", measurement.wrong ? Json(*measurement.wrong) : Json()},
+            {"p50_us", measurement.median * 1e6},
+            {"p99_us", measurement.tail * 1e6},
+            {"algorithm", measurement.algorithm},
+            {"wire", ringlet_wire_name(measurement.wire)}};
+  if (measurement.wire != RINGLET_WIRE_EXACT && measurement.wrong) {
+    json["relative_error"] = measurement.error.relative();
+    json["share_of_bound"] = measurement.error.share_of_bound;
+  }
+  return json;
 }
 
 }  // namespace

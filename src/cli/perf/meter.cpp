@@ -158,11 +158,18 @@ void Meter::prepare(const Call& call, const Pattern& pattern, std::byte* input, 
   fill(input, call.input_count, size, [&](std::size_t i) { return pattern.input(call.rank, i); });
 }
 
-std::uint64_t Meter::count_wrong(const Call& call, const Pattern& pattern,
-                                 const std::byte* output) const {
+std::uint64_t Meter::count_wrong(const Call& call, const Pattern& pattern, const std::byte* output,
+                                 WireError& error) const {
   const std::size_t size = size_of(call.series.type);
-  if (std::memcmp(output, expected_.get(), call.output_count * size) == 0) return 0;
   std::uint64_t wrong = 0;
+  if (const ringlet_wire_t wire = call.wire(job_); wire != RINGLET_WIRE_EXACT) {
+    const WireJudge judge(call, pattern, wire);
+    for (std::size_t i = 0; i < call.output_count; ++i) {
+      if (!judge.accepts(load(output, i, size), load(expected_.get(), i, size), error)) ++wrong;
+    }
+    return wrong;
+  }
+  if (std::memcmp(output, expected_.get(), call.output_count * size) == 0) return 0;
   for (const Origin& origin : call.origins) {
     for (std::size_t i = 0; i < origin.count; ++i) {
       const std::uint64_t bits = load(output, origin.output_offset + i, size);
@@ -183,6 +190,7 @@ Measurement Meter::measure(const Call& call, bool in_place) {
   struct {
     double seconds;
     std::uint64_t wrong;
+    WireError error;
   } own{};
 
   // The checks come first: they also touch the buffers' pages, which must not be timed.
@@ -199,10 +207,11 @@ Measurement Meter::measure(const Call& call, bool in_place) {
     finish();
     if (on_gpu_ != nullptr)
       on_gpu_->gpu.download(host.output, used.output, call.output_count * size);
-    own.wrong += count_wrong(call, pattern, host.output);
+    own.wrong += count_wrong(call, pattern, host.output, own.error);
   }
 
   Measurement measurement;
+  measurement.wire = call.wire(job_);
   iterate(call, used, options_.warmups);
   finish();
   own.seconds = time_iterations(call, used);
@@ -213,6 +222,7 @@ Measurement Meter::measure(const Call& call, bool in_place) {
   for (const auto& rank : job_.collect(own)) {
     times.push_back(rank.seconds);
     wrong += rank.wrong;
+    measurement.error.add(rank.error);
   }
   const double averages[] = {times[0], std::reduce(times.begin(), times.end()) / call.ranks,
                              std::ranges::min(times), std::ranges::max(times)};

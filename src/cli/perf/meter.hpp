@@ -9,6 +9,7 @@
 #include "cli/perf/call.hpp"
 #include "cli/perf/options.hpp"
 #include "cli/perf/pattern.hpp"
+#include "cli/perf/wire_error.hpp"
 
 namespace ringlet::cli {
 
@@ -18,6 +19,8 @@ struct Measurement {
   double tail = 0;                     // the 99th percentile of that
   std::optional<std::uint64_t> wrong;  // elements, on all ranks; nothing if it was not checked
   std::string algorithm;
+  ringlet_wire_t wire = RINGLET_WIRE_EXACT;
+  WireError error;  // on all ranks
 };
 
 // These must outlive the job, whose kernels and registrations may refer to them.
@@ -65,8 +68,8 @@ class Meter {
 
   // Fills the input and the expected output, and poisons the output.
   void prepare(const Call& call, const Pattern& pattern, std::byte* input, std::byte* output);
-  std::uint64_t count_wrong(const Call& call, const Pattern& pattern,
-                            const std::byte* output) const;
+  std::uint64_t count_wrong(const Call& call, const Pattern& pattern, const std::byte* output,
+                            WireError& error) const;
 
   const Job& job_;
   const PerfOptions& options_;

@@ -98,6 +98,22 @@ void read_sizes(const PerfArguments& arguments, PerfOptions& options) {
   if (options.collective == Collective::barrier) options.min_bytes = options.max_bytes = 0;
 }
 
+ringlet_wire_t read_wire_option(const std::string& text, const PerfOptions& options) {
+  const core::WireFormat format = read_wire("--wire", text);
+  const bool served = options.collective == Collective::all_reduce ||
+                      even_form(options.collective) == Collective::reduce_scatter;
+  if (format != core::WireFormat::exact &&
+      !(served &&
+        narrows(format, options.type.value_or(Type::float32), options.op.value_or(Op::sum)))) {
+    core::refuse(
+        "--wire is {}, which serves only all_reduce and reduce_scatter, with -o sum or avg, on a "
+        "wider "
+        "-d among float, half and bfloat16",
+        name_of(format));
+  }
+  return static_cast<ringlet_wire_t>(static_cast<int>(format) + RINGLET_WIRE_EXACT);
+}
+
 }  // namespace
 
 PerfOptions::PerfOptions(const PerfArguments& arguments)
@@ -139,6 +155,7 @@ PerfOptions::PerfOptions(const PerfArguments& arguments)
   if (type && op && !has_op(*type, *op)) {
     core::refuse("-o is {}, which the type {} does not have", label_of(*op), label_of(*type));
   }
+  if (arguments.wire) wire = read_wire_option(*arguments.wire, *this);
 }
 
 std::uint64_t PerfOptions::size_after(std::uint64_t bytes) const {
@@ -166,7 +183,7 @@ std::vector<Series> PerfOptions::series(int job_size) const {
   std::vector<Series> all;
   for (int type_number = 0; type_number < core::type_count; ++type_number) {
     for (int op_number = 0; op_number < core::op_count; ++op_number) {
-      Series one{collective, static_cast<Type>(type_number), static_cast<Op>(op_number)};
+      Series one{collective, static_cast<Type>(type_number), static_cast<Op>(op_number), 0, wire};
       if (one.type != type.value_or(one.type) || one.op != op.value_or(one.op)) continue;
       if (!has_op(one.type, one.op)) continue;
       for (one.root = root.value_or(0); one.root <= root.value_or(job_size - 1); ++one.root) {

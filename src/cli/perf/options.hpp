@@ -1,6 +1,8 @@
 // What `ringlet perf` is to measure: the command line as typed, and as read.
 #pragma once
 
+#include <ringlet/ringlet.h>
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -26,6 +28,7 @@ struct PerfArguments {
   std::string root = "0";
   std::string device = "cpu";
   std::string memory = "ordinary";
+  std::optional<std::string> wire;
   std::optional<std::string> bind;
   std::optional<std::string> threads;
   std::optional<std::string> gpus;
@@ -44,6 +47,7 @@ struct Series {
   core::Type type;
   core::Op op;
   int root;
+  ringlet_wire_t wire = RINGLET_WIRE_DEFAULT;
 };
 
 // Whose time is reported. These are nccl-tests' numbers.
@@ -73,6 +77,7 @@ struct PerfOptions {
   std::optional<core::Type> type;  // empty, here and in the next two, means all
   std::optional<core::Op> op;
   std::optional<int> root;
+  ringlet_wire_t wire = RINGLET_WIRE_DEFAULT;
   bool on_gpu;
   bool mappable;
   bool bind;

@@ -79,9 +79,17 @@ double Pattern::float_term(int rank, std::size_t index, bool is_first) const {
     const std::uint64_t significand = (bits >> 1 & (exact_limit - 1)) | exact_limit / 2;
     return sign * static_cast<double>(significand) / static_cast<double>(exact_limit);
   }
-  std::uint64_t limit = exact_limit;
-  if (!is_idempotent(op_)) limit >>= std::bit_width(active_ - 1U) + (op_ == Op::premul_sum ? 1 : 0);
-  return sign * static_cast<double>(1 + (bits >> 1 & (limit - 1)));
+  return sign * static_cast<double>(1 + (bits >> 1 & (largest_float_term() - 1)));
+}
+
+std::uint64_t Pattern::largest_float_term() const {
+  const std::uint64_t exact_limit = std::uint64_t{1} << format_.precision();
+  if (is_idempotent(op_)) return exact_limit;
+  return exact_limit >> (std::bit_width(active_ - 1U) + (op_ == Op::premul_sum ? 1 : 0));
+}
+
+double Pattern::sum_of_largest(int count) const {
+  return std::min(ranks_, count * active_) * static_cast<double>(largest_float_term());
 }
 
 std::uint64_t Pattern::input(int rank, std::size_t index) const {

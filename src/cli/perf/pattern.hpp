@@ -33,7 +33,12 @@ class Pattern {
   // average that cannot be exact has such leeway: one rounding for each active rank.
   bool tolerates(std::size_t index, std::uint64_t bits) const;
 
+  // For a floating-point sum or average: no less than the sum, over the ranks, of each one's
+  // largest magnitude among `count` elements.
+  double sum_of_largest(int count) const;
+
  private:
+  std::uint64_t largest_float_term() const;
   std::uint64_t hash(int rank, std::size_t index) const;
   int first_active(std::size_t index) const;
   int rank_after(int rank) const { return rank + 1 == ranks_ ? 0 : rank + 1; }

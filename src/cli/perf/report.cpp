@@ -24,6 +24,26 @@ std::string microseconds(double seconds) {
   return fmt::format("{:.{}f}", time, time >= 10000 ? 0 : time >= 100 ? 1 : 2);
 }
 
+// Empty unless a checked call travelled in a wire format.
+std::string wire_errors(const std::vector<Row>& rows) {
+  const auto columns = [](const auto&... values) {
+    return heading(fmt::format("#{:>11}  {:>8}  {:>6}  {:>4}  {:>14}  {:>15}", values...));
+  };
+  std::string text;
+  for (const Row& row : rows) {
+    const auto& [out, in] = row.measurements;
+    if (in.wire == RINGLET_WIRE_EXACT || !in.wrong) continue;
+    WireError error = out.error;
+    error.add(in.error);
+    text += columns(row.bytes, row.type, row.op, ringlet_wire_name(in.wire),
+                    fmt::format("{:.2e}", error.relative()),
+                    fmt::format("{:.2f}", error.share_of_bound));
+  }
+  if (text.empty()) return text;
+  return "#\n" + columns("size", "type", "redop", "wire", "relative error", "largest / bound") +
+         text;
+}
+
 }  // namespace
 
 Row::Row(const Call& call, std::array<Measurement, 2> measurements, std::string transports)
@@ -92,6 +112,7 @@ std::string PerfReport::footer() const {
                     microseconds(out.tail), microseconds(in.median), microseconds(in.tail),
                     in.algorithm, row.transports);
   }
+  text += wire_errors(rows);
   return text + fmt::format("#\n# Out of bounds values : {} {}\n# Avg bus bandwidth    : {:g}\n#\n",
                             wrong(), wrong() == 0 ? "OK" : "FAILED", mean_bus_bandwidth());
 }

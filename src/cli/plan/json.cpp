@@ -38,7 +38,10 @@ Json tree_json(const Tree& tree) {
 }
 
 Json choice_json(const Choice& choice) {
-  return {{"bytes", choice.bytes}, {"algorithm", choice.algorithm}, {"seconds", choice.seconds}};
+  return {{"bytes", choice.bytes},
+          {"algorithm", choice.algorithm},
+          {"seconds", choice.seconds},
+          {"wire", name_of(choice.wire)}};
 }
 
 Json built_json(const Built& built) {

@@ -23,13 +23,14 @@ Request read_request(const PlanArguments& arguments) {
   for (int index = 0; index <= static_cast<int>(core::Collective::all_to_all); ++index) {
     names.emplace_back(name_of(static_cast<core::Collective>(index)));
   }
-  const Request request{
+  Request request{
       static_cast<core::Collective>(read_choice("the collective", arguments.collective, names)),
       read_bytes("-b", arguments.min_bytes), read_bytes("-e", arguments.max_bytes), 0};
   if (request.min_bytes > request.max_bytes) {
     core::refuse("-b is {}, which is above -e, {}", arguments.min_bytes, arguments.max_bytes);
   }
   if (request.max_bytes > largest_size) core::refuse("-e must be at most 1024T");
+  if (arguments.wire) request.wire = read_wire("--wire", *arguments.wire);
   return request;
 }
 

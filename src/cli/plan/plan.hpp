@@ -15,6 +15,7 @@ struct PlanArguments {
   std::optional<std::string> ranks_per_host;
   std::optional<std::string> device;
   std::optional<std::string> link_speed;
+  std::optional<std::string> wire;
   std::string min_bytes = "8";
   std::string max_bytes = "1G";
   std::string rank = "0";

@@ -21,10 +21,18 @@ std::vector<Choice> choose(const Report& report, const core::Settings& settings)
   core::Planner planner(report.fabric, settings);
   std::vector<Choice> choices;
   for (std::uint64_t bytes = request.min_bytes;; bytes = bytes == 0 ? 1 : 2 * bytes) {
-    const core::Algorithm& algorithm = planner.choose(request.collective, bytes);
+    const core::WireFormat wire =
+        core::choose_wire(request.wire, settings, report.cluster.ranks(), report.cluster.hosts,
+                          {.collective = request.collective, .type = core::Type::float32}, bytes);
+    const bool exact = wire == core::WireFormat::exact;
+    const core::Algorithm& algorithm =
+        exact ? planner.choose(request.collective, bytes) : core::narrow_algorithm;
+    const double share = static_cast<double>(encoded_bytes(wire, core::wire_group)) /
+                         (core::wire_group * sizeof(float));
     choices.push_back({bytes, algorithm.name,
                        core::predict_seconds(algorithm, report.fabric, request.collective,
-                                             static_cast<double>(bytes))});
+                                             static_cast<double>(bytes), exact ? 1 : share),
+                       wire});
     if (request.max_bytes == 0 || bytes > request.max_bytes / 2) return choices;
   }
 }
@@ -57,6 +65,8 @@ Report make_report(const Cluster& cluster, const Request& request, const core::S
     if (algorithm->serves(request.collective))
       report.schedules.push_back(build(report, *algorithm));
   }
+  if (report.choices.back().wire != core::WireFormat::exact)
+    report.schedules.push_back(build(report, core::narrow_algorithm));
   // Not from getrusage, whose peak includes that of the program that started this one.
   report.peak_bytes = core::read_memory_figure("/proc/self/status", "VmHWM:").value_or(0);
   report.stops = stops_of(report);

@@ -36,6 +36,7 @@ struct Choice {
   std::uint64_t bytes = 0;
   const char* algorithm = "";
   double seconds = 0;
+  core::WireFormat wire = core::WireFormat::exact;  // for a sum of float32
 };
 
 // One rank's schedule for an algorithm.
@@ -51,6 +52,7 @@ struct Request {
   std::uint64_t min_bytes;
   std::uint64_t max_bytes;
   int rank;
+  std::optional<core::WireFormat> wire = std::nullopt;  // as in a call's options
 };
 
 struct Report {

@@ -90,7 +90,10 @@ std::string routes(const Report& report) {
 std::string choices(const Report& report) {
   std::vector<std::vector<std::string>> rows{{"size", "algorithm", "predicted"}};
   for (const Choice& choice : report.choices) {
-    rows.push_back({core::format_bytes(choice.bytes), choice.algorithm, duration(choice.seconds)});
+    std::string algorithm = choice.algorithm;
+    if (choice.wire != core::WireFormat::exact)
+      algorithm += fmt::format(" (float32 as {})", name_of(choice.wire));
+    rows.push_back({core::format_bytes(choice.bytes), algorithm, duration(choice.seconds)});
   }
   return fmt::format("\n{}\n{}", name_of(report.request.collective), table(rows));
 }

@@ -137,7 +137,7 @@ void write_whole(const std::string& path, const std::string& text) {
 }
 
 int tune_as_rank(const std::string& path) {
-  const char* const untuned[] = {"RINGLET_TUNING=", nullptr};
+  const char* const untuned[] = {"RINGLET_TUNING=", "RINGLET_WIRE=", nullptr};
   const Job job(untuned);
   if (job.size() < 2) core::refuse("the job has one rank, and so no link to measure");
   if (job.rank() == 0) require_replaceable(path);

@@ -183,6 +183,10 @@ class Backend final : public c10d::Backend {
   WorkPointer barrier(const c10d::BarrierOptions& options) override;
   void monitoredBarrier(const c10d::BarrierOptions& options, bool wait_all_ranks) override;
 
+  // Asynchronous, and with error feedback.
+  WorkPointer average_narrow(const at::Tensor& tensor, ringlet_wire_t wire,
+                             const at::Tensor& residual);
+
  private:
   static constexpr int kShrinkAbort = 1;  // torch.distributed's SHRINK_ABORT
 

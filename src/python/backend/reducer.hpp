@@ -7,6 +7,7 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -16,6 +17,7 @@
 
 #include "backend.hpp"
 #include "interrupts.hpp"
+#include "narrow.hpp"
 #include "ringlet/ddp.hpp"
 
 namespace ringlet::pytorch {
@@ -24,7 +26,7 @@ class TensorReducer {
  public:
   // Each of `likes` has its gradient's number of elements, and the type of its slot.
   TensorReducer(const Backend& backend, const std::vector<std::string>& names, const Tensors& likes,
-                c10::Device device, ReducerOptions options)
+                c10::Device device, ReducerOptions options, ringlet_wire_t wire)
       : group_(backend.group()),
         group_options_(backend.options()),
         communicator_(open_communicator()),
@@ -37,23 +39,31 @@ class TensorReducer {
     if (device.is_cuda())
       options.gpu = {device.index(), [this] { return fork(); }, [this] { join(); }};
     reducer_.emplace(communicator_.get(), gradients, options);
+    if (wire != RINGLET_WIRE_DEFAULT) reducer_->set_wire(wire);
     // Python may drop the last gradient while the optimizer's kernels have yet to read it.
     const std::shared_ptr<void> memory(
-        nullptr, [device, kept = reducer_->memory()](void* /*none*/) {
+        nullptr, [device, kept = std::pair(reducer_->memory(), reducer_->residual_memory())](
+                     void* /*none*/) {
           try {
             if (device.is_cuda()) cuda().synchronizeDevice(device.index());
           } catch (const std::exception&) {  // a GPU that has failed reads nothing more
           }
         });
-    for (size_t index = 0; index < likes.size(); ++index) {
+    const auto view = [&](void* data, int64_t count, at::ScalarType type) {
       const auto keep = [memory](void* /*data*/) {};
-      slots.push_back(at::from_blob(reducer_->slot(index).data, {likes[index].numel()}, keep,
-                                    at::TensorOptions(likes[index].scalar_type()).device(device),
-                                    device));
+      return at::from_blob(data, {count}, keep, at::TensorOptions(type).device(device), device);
+    };
+    for (size_t index = 0; index < likes.size(); ++index) {
+      const at::Tensor& like = likes[index];
+      slots.push_back(view(reducer_->slot(index).data, like.numel(), like.scalar_type()));
+      if (const Output residual = reducer_->residual(index); residual.count > 0)
+        residuals.emplace(index,
+                          view(residual.data, static_cast<int64_t>(residual.count), at::kFloat));
     }
   }
 
   Tensors slots;
+  std::map<size_t, at::Tensor> residuals;  // by index, of the gradients that travel narrow
 
   // A gradient on a GPU is in the current stream.
   void mark(size_t index, bool present) {
@@ -186,13 +196,23 @@ inline void bind_reducer(pybind11::module_& module, Backend& (*as_ringlet)(c10d:
       "make_reducer",
       [as_ringlet](c10d::Backend& backend, const std::string& model,
                    const std::vector<std::string>& names, const Tensors& likes, c10::Device device,
-                   size_t bucket_bytes) {
+                   size_t bucket_bytes, int wire) {
         return std::make_unique<TensorReducer>(as_ringlet(backend), names, likes, device,
-                                               ReducerOptions{model, bucket_bytes});
+                                               ReducerOptions{model, bucket_bytes},
+                                               static_cast<ringlet_wire_t>(wire));
+      },
+      without_gil);
+  module.def(
+      "average_narrow",
+      [as_ringlet](c10d::Backend& backend, const at::Tensor& tensor, int wire,
+                   const at::Tensor& residual) {
+        return as_ringlet(backend).average_narrow(tensor, static_cast<ringlet_wire_t>(wire),
+                                                  residual);
       },
       without_gil);
   pybind11::class_<TensorReducer>(module, "Reducer", pybind11::module_local())
       .def_readonly("slots", &TensorReducer::slots)
+      .def_readonly("residuals", &TensorReducer::residuals)
       .def("mark", &TensorReducer::mark, without_gil)
       .def("copy_and_mark", &TensorReducer::copy_and_mark, without_gil)
       .def("reopen", &TensorReducer::reopen, without_gil)

@@ -37,6 +37,7 @@ struct Call {
   bool in_place = false;
   std::size_t planned_bytes = 0;  // the size that all ranks know, and choose an algorithm by
   double scale = 1;
+  float* residual = nullptr;  // laid out as the input is; only with a wire format
   double timeout = 0;
   std::string_view label;
   bool timed_from_wait = false;
@@ -58,6 +59,7 @@ struct Call {
   bool announces = false;
 
   Collective runs_as() const { return announces ? Collective::barrier : signature.collective; }
+  bool is_narrow() const { return signature.wire != WireFormat::exact && !announces; }
   bool on_gpu() const { return signature.memory != MemoryKind::host; }
   bool is_point_to_point() const { return signature.collective >= Collective::send; }
 };

@@ -20,6 +20,11 @@ inline Cut cut_of(const Call& call, const Schedule& schedule, std::size_t piece_
   const int shift = std::countr_zero(cut.element);
   cut.granule = cache_line >> shift;
   cut.run = piece_bytes >> shift;
+  // A group of elements that share a scale is never cut, so that no bit depends on the pieces.
+  if (call.signature.wire != WireFormat::exact) {
+    cut.granule = wire_group;
+    cut.run -= cut.run % wire_group;
+  }
   std::size_t longest = cut.total;
   if (cut.blocks) {
     cut.uneven_input = !call.input.uneven.empty();
@@ -49,8 +54,8 @@ inline Scaling scaling_of(const Call& call, const Algorithm& algorithm, int rank
   if (call.signature.op == Op::premul_sum) return {true, true, 1, call.scale};
   if (call.signature.op != Op::average || ranks == 1) return {};
   // A narrow sum that is rounded on its way could overflow before it is divided.
-  if (is_narrow_float(call.signature.type) && !algorithm.rank_order)
-    return {true, false, 1, 1.0 / ranks};
+  const bool rounds_to_type = !algorithm.rank_order && call.signature.wire == WireFormat::exact;
+  if (is_narrow_float(call.signature.type) && rounds_to_type) return {true, false, 1, 1.0 / ranks};
   return {.divisor = static_cast<std::uint32_t>(ranks)};
 }
 

@@ -4,7 +4,8 @@ namespace ringlet::core {
 
 Plan& Plans::find(const Call& call) {
   const int root = is_rooted(call.runs_as()) ? call.signature.root : 0;
-  const Algorithm* algorithm = &planner_.choose(call.runs_as(), call.planned_bytes);
+  const Algorithm* algorithm =
+      call.is_narrow() ? &narrow_algorithm : &planner_.choose(call.runs_as(), call.planned_bytes);
   Recent& recent = recent_[static_cast<int>(call.runs_as())];
   if (recent.plan != nullptr && recent.plan->algorithm == algorithm && recent.root == root)
     return *recent.plan;

@@ -13,6 +13,7 @@ namespace {
 constexpr std::size_t least_frame_bytes = flagged_bytes / 2;
 
 Kernel kernel_for(const Signature& signature) {
+  if (signature.wire != WireFormat::exact) return Kernel::any;
   if (signature.op != Op::sum && signature.op != Op::average && signature.op != Op::premul_sum)
     return Kernel::any;
   if (signature.type == Type::float32) return Kernel::sum_float32;
@@ -83,6 +84,7 @@ void Batch::add_collective(const Call& call, const DevicePlan& plan) {
   work_item.signature.call = work_items_.size() + 1;
   work_item.word = std::bit_cast<std::uint64_t>(call.scale);
   work_item.device_scale = static_cast<const std::byte*>(call.device_scale);
+  work_item.residual = call.residual;
   work_item.scaling = scaling_of(call, *plan.algorithm, ranks_);
   deal_collective(work_item, call, plan);
   // Blocks that share out the peers use other blocks' wires.
@@ -104,6 +106,8 @@ void Batch::deal_collective(WorkItem& work_item, const Call& call, const DeviceP
     work_item.shares = std::clamp(plan.most_blocks / channels, 1, ranks_);
   work_item.blocks = channels * work_item.shares;
   work_item.first_channel = message_channels;
+  // A step's flagged frames all leave from one buffer, but here some are encoded and some are not.
+  work_item.unflagged = call.is_narrow();
   // The straight-line kernels each have one kind of frame, so their calls must not mix the kinds.
   if (!plan.form || is_uneven(call.signature.collective)) return;
   const std::size_t longest = cut.locate(Step{}, 0, call.input, call.output).count * cut.element;
@@ -116,7 +120,10 @@ bool Batch::meets_earlier(const Call& call) {
                  buffer.data + extent_of(buffer, ranks_) * size_of(call.signature.type), written};
   };
   const auto* scale = static_cast<const std::byte*>(call.device_scale);
+  const auto* residual = reinterpret_cast<const std::byte*>(call.residual);
+  const std::size_t errors = residual != nullptr ? extent_of(call.input, ranks_) : 0;
   const Range own[] = {
+      {residual, residual + errors * sizeof(float), true},
       range_of(call.input, false),
       range_of(call.output, true),
       {scale, scale + (scale != nullptr ? size_of(call.signature.type) : 0), false}};

@@ -75,7 +75,7 @@ const DevicePlan& DevicePlans::make(const Call& call) {
   plan.multiprocessors = multiprocessors_;
   plan.form = form_of(*chosen.algorithm, even_form(call.signature.collective), ranks_);
   plan.work_item.lag = chosen.largest_lag;
-  const int fan = chosen.algorithm->pairwise ? ranks_ : 1;
+  const int fan = chosen.algorithm->pairwise || call.is_narrow() ? ranks_ : 1;
   plan.work_item.groups =
       std::clamp<int>(most_wires_in_a_plan / fan, 1, blocks_ / chosen.schedule.lanes.size());
   return upload(plan, chosen.schedule);
@@ -89,7 +89,8 @@ const DevicePlan& DevicePlans::upload(DevicePlan& plan, Schedule schedule) {
   }
   std::set<int> peers;
   for (const Step& step : steps) {
-    plan.needs_scratch |= step.outputs[0].store == Store::scratch;
+    plan.needs_scratch |=
+        step.outputs[0].store == Store::scratch || step.outputs[0].store == Store::payload;
     step.for_each_peer([&](int peer) { peers.insert(peer); });
   }
   plan.peers.assign(peers.begin(), peers.end());

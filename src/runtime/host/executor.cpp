@@ -154,6 +154,7 @@ bool Executor::resolve(ResolvedStep& resolved, const Call& call, const Step& ste
   resolved.frame.header = header_of(call, cut, stretch);
   resolved.frame.single_copy =
       is_pair_ && suits_single_copy(call.runs_as(), call.signature.count * cut.element);
+  resolved.encoded_bytes = call.is_narrow() ? encoded_bytes(call.signature.wire, stretch.count) : 0;
   describe_step(resolved.reduction, step, call.signature, current_->scaling);
   resolved.reduction.count = stretch.count;
   std::ranges::fill(resolved.reduction.scales, current_->scaling.factor);
@@ -223,6 +224,8 @@ bool Executor::advance_kept_steps(const Call& call) {
 }
 
 [[gnu::always_inline]] inline bool Executor::try_step(ResolvedStep& resolved, const Call& call) {
+  if (resolved.encoded_bytes != 0) [[unlikely]]
+    return try_narrow_step(resolved, call);
   const Ports ports{resolved.step.input_count, resolved.step.output_count};
   if (ports.inputs == 1 && ports.outputs == 1) return try_step(resolved, call, {1, 1});
   return try_step(resolved, call, ports);
@@ -237,9 +240,17 @@ bool Executor::advance_kept_steps(const Call& call) {
   const bool has_inputs = find_inputs(resolved, call, ports);
   if (!find_room(resolved, ports) || !has_inputs) return false;
   open_outputs(resolved, call, ports);
-  if (resolved.frame.header.bytes > 0) compute(resolved, call, ports);
+  if (ports.narrow) {
+    compute_narrow(resolved, call);
+  } else if (resolved.frame.header.bytes > 0) {
+    compute(resolved, call, ports);
+  }
   pass_on_frames(resolved, ports);
   return true;
+}
+
+[[gnu::noinline]] bool Executor::try_narrow_step(ResolvedStep& resolved, const Call& call) {
+  return try_step(resolved, call, {resolved.step.input_count, resolved.step.output_count, true});
 }
 
 bool Executor::overwrites_loan(const ResolvedStep& resolved, const Call& call) const {
@@ -259,9 +270,10 @@ std::byte* Executor::memory_of(Store store, const ResolvedStep& resolved, const 
   if (store == Store::input) return call.input.data + resolved.input_offset;
   if (store == Store::output) return call.output.data + resolved.output_offset;
   Mapping& scratch = cursors_[resolved.lane].scratch;
+  const std::size_t piece_bytes = plans_.fabric().piece_bytes;
   if (scratch.data() == nullptr)
-    scratch = Mapping(plans_.fabric().piece_bytes * accumulator_size(Type::float8_e4m3));
-  return scratch.data();
+    scratch = Mapping(piece_bytes * accumulator_size(Type::float8_e4m3));
+  return scratch.data() + (store == Store::payload ? payload_offset(piece_bytes) : 0);
 }
 
 [[gnu::always_inline]] inline bool Executor::find_inputs(ResolvedStep& resolved, const Call& call,
@@ -278,7 +290,7 @@ std::byte* Executor::memory_of(Store store, const ResolvedStep& resolved, const 
     }
     // A payload that is only to be stored may arrive straight in the output.
     std::span<std::byte> landing;
-    if (!step.reduces() && step.outputs[0].store == Store::output)
+    if (!step.reduces() && step.outputs[0].store == Store::output && !ports.encodes(port))
       landing = {call.output.data + resolved.output_offset, expected.bytes};
     Link*& link = resolved.sources[i];
     if (link == nullptr) link = links_.get(port.peer, lane_channel(resolved.lane));
@@ -288,7 +300,8 @@ std::byte* Executor::memory_of(Store store, const ResolvedStep& resolved, const 
       ready = false;
       continue;
     }
-    if (frame->header.signature != expected.signature || frame->header.bytes != expected.bytes)
+    if (frame->header.signature != expected.signature ||
+        frame->header.bytes != ports.bytes(resolved, port))
       throw WrongFrame(expected.signature, frame->header.signature, port.peer);
     reduction.inputs[i] = frame->payload;
     if (reduction.scaled != 0)
@@ -304,7 +317,7 @@ std::byte* Executor::memory_of(Store store, const ResolvedStep& resolved, const 
     if (port.store != Store::peer) continue;
     Link*& link = resolved.sinks[i];
     if (link == nullptr) link = links_.get(port.peer, lane_channel(resolved.lane));
-    if (link != nullptr && link->has_room(resolved.frame.header.bytes)) continue;
+    if (link != nullptr && link->has_room(ports.bytes(resolved, port))) continue;
     links_.waits.push_back({link, port.peer, wants_room, true});
     ready = false;
   }
@@ -321,6 +334,12 @@ std::byte* Executor::memory_of(Store store, const ResolvedStep& resolved, const 
     const Port port = step.outputs[i];
     if (port.store != Store::peer) {
       resolved.reduction.outputs[i] = memory_of(port.store, resolved, call);
+      continue;
+    }
+    if (ports.encodes(port)) {
+      Outgoing encoded{frame.header};
+      encoded.header.bytes = resolved.encoded_bytes;
+      resolved.reduction.outputs[i] = resolved.sinks[i]->begin_send(encoded);
       continue;
     }
     const Store home = bytes > 0 ? step.home() : Store::peer;
@@ -349,6 +368,17 @@ std::byte* Executor::memory_of(Store store, const ResolvedStep& resolved, const 
     if (place != nullptr && place != reduction.inputs[0])
       copy_short(place, reduction.inputs[0], bytes);
   }
+}
+
+void Executor::compute_narrow(ResolvedStep& resolved, const Call& call) {
+  Reduction& reduction = resolved.reduction;
+  const std::size_t first = resolved.input_offset / size_of(call.signature.type);
+  describe_encoding(reduction, resolved.step, call.signature.wire,
+                    call.residual != nullptr ? call.residual + first : nullptr);
+  if (!is_narrow_copy(reduction)) return kernels_.reduce_narrow(reduction);
+  if (reduction.encoded_inputs == 0) return copy_piece(resolved, call);
+  kernels_.copy(reduction.inputs[0], reduction.outputs, reduction.output_count,
+                resolved.encoded_bytes);
 }
 
 // One output at a time, so that each gets the kind of store that suits it. After the first, the
@@ -386,7 +416,8 @@ std::byte* Executor::memory_of(Store store, const ResolvedStep& resolved, const 
     Link* link = resolved.sinks[i];
     const Ticket ticket = link != nullptr ? link->end_send() : 0;
     if (ticket == 0) continue;
-    const std::span lent(frame.home, frame.lend ? frame.header.bytes : 0);
+    const std::span lent(frame.home,
+                         frame.lend && !ports.encodes(step.outputs[i]) ? frame.header.bytes : 0);
     loans_.push_back({link, step.outputs[i].peer, ticket, lent});
   }
 }

@@ -50,6 +50,8 @@ class Executor {
     std::size_t input_offset = 0;
     std::size_t output_offset = 0;
     Outgoing frame;  // its header is also the one that incoming frames must have
+    // Of an encoded port, which has that in its header instead. 0 unless the call is narrow.
+    std::uint32_t encoded_bytes = 0;
     Reduction reduction;
     Link* sources[max_ports];  // by port; null until the link is made
     Link* sinks[max_ports];
@@ -79,10 +81,17 @@ class Executor {
     std::span<const std::byte> memory;
   };
 
-  // A step's counts of ports. Where they are constants, the loops over the ports compile away.
+  // A step's counts of ports, and whether any may be encoded. Where these are constants, the loops
+  // over the ports compile away, and an exact call pays nothing for wire formats.
   struct Ports {
     int inputs;
     int outputs;
+    bool narrow = false;
+
+    bool encodes(Port port) const { return narrow && port.encoded; }
+    std::uint32_t bytes(const ResolvedStep& resolved, Port port) const {
+      return encodes(port) ? resolved.encoded_bytes : resolved.frame.header.bytes;
+    }
   };
 
   static constexpr int table_bits = 6;
@@ -96,11 +105,13 @@ class Executor {
   bool advance_lane(const Call& call, int lane);
   bool try_step(ResolvedStep& resolved, const Call& call);
   bool try_step(ResolvedStep& resolved, const Call& call, Ports ports);
+  bool try_narrow_step(ResolvedStep& resolved, const Call& call);
   bool overwrites_loan(const ResolvedStep& resolved, const Call& call) const;
   bool find_inputs(ResolvedStep& resolved, const Call& call, Ports ports);
   bool find_room(ResolvedStep& resolved, Ports ports);
   void open_outputs(ResolvedStep& resolved, const Call& call, Ports ports);
   void compute(ResolvedStep& resolved, const Call& call, Ports ports);
+  void compute_narrow(ResolvedStep& resolved, const Call& call);
   void copy_piece(const ResolvedStep& resolved, const Call& call);
   void pass_on_frames(const ResolvedStep& resolved, Ports ports);
   std::byte* memory_of(Store store, const ResolvedStep& resolved, const Call& call);

@@ -78,6 +78,7 @@ class HookReducer:
             flats = (flat.data for flat in self._buffers[-1].split(counts))
             slots.update(zip(members, flats, strict=True))
         self.slots = [slots[index] for index in range(len(likes))]
+        self.residuals: dict[int, torch.Tensor] = {}
         self.reset()
 
     def reset(self) -> None:

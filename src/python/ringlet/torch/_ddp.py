@@ -7,7 +7,7 @@ Ringlet's reducer does the work.
 import copy
 import functools
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -26,6 +26,7 @@ from ringlet.torch._model import check_model, describe, replicated, unsupported
 from ringlet.torch._outputs import tensors_in
 from ringlet.torch._passes import Passes
 from ringlet.torch._rounds import Options, Rounds
+from ringlet.torch._wire import DEFAULT, EXACT, load_residuals, wire_format
 
 DEFAULT_BUCKET_MB = 25
 # PyTorch's other arguments. Each is off when it is None or False.
@@ -38,8 +39,9 @@ _LACKED_ARGUMENTS = (
 class DistributedDataParallel(PyTorchDDP):  # type: ignore[misc]
     """Averages ``module``'s gradients over the ranks. A forward pass never communicates.
 
-    ``name`` is the model's in errors. With ``wire_dtype=torch.bfloat16``, float32 gradients travel
-    as that type. The other arguments are PyTorch's.
+    ``name`` is the model's in errors. With ``wire_dtype="int8"`` or another of the wire formats,
+    gradients travel in that, with error feedback. With ``torch.bfloat16`` or ``torch.float16``, the
+    buckets for float32 gradients have that type. The other arguments are PyTorch's.
     """
 
     def __init__(
@@ -61,12 +63,13 @@ class DistributedDataParallel(PyTorchDDP):  # type: ignore[misc]
         batched_grad_copy: bool = False,
         forward_sync_buffers: bool | None = None,
         name: str | None = None,
-        wire_dtype: torch.dtype | None = None,
+        wire_dtype: torch.dtype | str | None = None,
         **others: object,
     ) -> None:
         nn.Module.__init__(self)
         Joinable.__init__(self)
-        _check_arguments(wire_dtype, bucket_cap_mb, others)
+        _check_arguments(bucket_cap_mb, others)
+        slot_type, wire = _read_wire_dtype(wire_dtype)
         self.device = check_model(module, device_ids)
         self.module = module
         self.process_group = _choose_group(process_group, device_mesh)
@@ -90,7 +93,7 @@ class DistributedDataParallel(PyTorchDDP):  # type: ignore[misc]
         carrier = carrier_for(self.process_group, self.device)
         carrier.models += 1
         name = name or f"model {carrier.models} ({type(module).__name__})"
-        self._options = Options(name, bucket_bytes, wire_dtype, bool(gradient_as_bucket_view))
+        self._options = Options(name, bucket_bytes, slot_type, bool(gradient_as_bucket_view), wire)
         self._carrier: Carrier | None = carrier
         self._passes: Passes | None = None
         self.reducer.rounds()
@@ -198,7 +201,17 @@ class DistributedDataParallel(PyTorchDDP):  # type: ignore[misc]
             raise TypeError(f"the communication hook is {hook!r}, but must be callable")
         if self.reducer.rounds().has_hook:
             raise RuntimeError("this model has a communication hook already")
+        if self._options.wire > EXACT:
+            raise RuntimeError("a communication hook would replace wire_dtype; drop one of the two")
         self.reducer.rounds(functools.partial(hook, state))
+
+    def residual_state_dict(self) -> dict[str, torch.Tensor]:
+        """Copies of what a wire format has rounded away, by name. Each rank has its own."""
+        residuals = self.reducer.rounds().gradients.residuals
+        return {name: residual.clone() for name, residual in residuals.items()}
+
+    def load_residual_state_dict(self, state: Mapping[str, torch.Tensor]) -> None:
+        load_residuals(self.reducer.rounds().gradients.residuals, state)
 
     def _register_builtin_comm_hook(self, comm_hook_type: Any) -> None:
         hook = getattr(default_hooks, f"{comm_hook_type.name.lower()}_hook")
@@ -257,12 +270,17 @@ def _connect(group: Any, options: Options, parameters: dict[str, Any], hook: Any
         return Rounds(carrier, parameters, options, hook)
 
 
-def _check_arguments(wire_dtype: object, bucket_cap_mb: Any, others: dict[str, object]) -> None:
+def _read_wire_dtype(wire_dtype: object) -> tuple[torch.dtype | None, int]:
+    """Gives the type of the slots for float32 gradients, and the buckets' wire format."""
+    if wire_dtype in (None, torch.bfloat16, torch.float16):
+        return wire_dtype, DEFAULT
+    return None, wire_format(wire_dtype, "wire_dtype", ", torch.bfloat16 or torch.float16")
+
+
+def _check_arguments(bucket_cap_mb: Any, others: dict[str, object]) -> None:
     for keyword, value in others.items():
         if value is not None and not (value is False and keyword in _LACKED_ARGUMENTS):
             raise unsupported(f"the argument {keyword}")
-    if wire_dtype not in (None, torch.float32, torch.bfloat16, torch.float16):
-        raise ValueError(f"wire_dtype is {wire_dtype}, but must be torch.bfloat16 or float16")
     if bucket_cap_mb is not None and not 0 <= bucket_cap_mb < 2**40:
         raise ValueError(f"bucket_cap_mb is {bucket_cap_mb}, but must be 0 or more")
 

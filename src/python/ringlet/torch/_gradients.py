@@ -9,6 +9,7 @@ import torch
 from ringlet.torch._drift import checksum
 from ringlet.torch._in_flight import in_flight
 from ringlet.torch._model import gradient_type, unsupported
+from ringlet.torch._wire import drop_if_overflowed
 
 
 class Gradients:
@@ -31,6 +32,11 @@ class Gradients:
             flat.as_strided(like.shape, like.stride()).detach()
             for flat, like in zip(reducer.slots, likes, strict=True)
         ]
+        # By name, of the gradients that travel narrow.
+        self.residuals = {
+            self.names[index]: _shaped_like(flat, likes[index])
+            for index, flat in reducer.residuals.items()
+        }
         self._addresses = [slot.data_ptr() for slot in self._slots]
         self._view_strides = [
             slot.stride() if as_views and slot.dtype == gradient_type(parameter) else None
@@ -151,6 +157,10 @@ class Gradients:
             present, notes = self.reducer.finish(notes)
         finally:
             self._forget()
+        # On the host the reducer has done this.
+        if self.residuals and not self._slots[0].is_cpu:
+            sums = [_as_real(slot).sum(dtype=torch.float32) for slot in self._slots]
+            drop_if_overflowed(self.residuals.values(), sums)
         return present, notes
 
     def _forget(self) -> None:
@@ -215,6 +225,15 @@ def stepped_early(name: str) -> Exception:
         f"a hook changed {name}, or removed its gradient, before that was averaged; step the "
         "optimizer after the backward pass"
     )
+
+
+def _as_real(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+def _shaped_like(flat: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    real = _as_real(like)
+    return flat.as_strided(real.shape, real.stride())
 
 
 def _memory_form(tensor: torch.Tensor) -> tuple[object, ...]:

@@ -23,6 +23,7 @@ from ringlet.torch._drift import DriftCheck
 from ringlet.torch._gradients import Gradients
 from ringlet.torch._groups import Carrier, blaming
 from ringlet.torch._model import describe, gradient_type
+from ringlet.torch._wire import DEFAULT
 
 # How long a rank that has met an exception waits for its peers to end the round. They may be
 # waiting for it in a collective of another group, which it will never make.
@@ -41,8 +42,9 @@ class Status(enum.IntEnum):
 class Options:
     name: str
     bucket_bytes: int
-    wire_dtype: torch.dtype | None
+    wire_dtype: torch.dtype | None  # of the slots for float32 gradients
     as_views: bool
+    wire: int = DEFAULT
 
 
 @dataclasses.dataclass
@@ -77,10 +79,10 @@ class Rounds:
         ]
         make, device = load().make_reducer, next(iter(named.values())).device
         if hook is None:
-            arguments = list(named), likes, device, options.bucket_bytes
+            arguments = list(named), likes, device, options.bucket_bytes, options.wire
             reducer = make(carrier.backend, self._name, *arguments)
         else:
-            bare = make(carrier.backend, self._name, [], [], torch.device("cpu"), 0)
+            bare = make(carrier.backend, self._name, [], [], torch.device("cpu"), 0, DEFAULT)
             reducer = HookReducer(bare, hook, named, likes, options.bucket_bytes)
         self.gradients = Gradients(reducer, named, likes, options.as_views)
         self.drift = DriftCheck(carrier, self._name, named)
