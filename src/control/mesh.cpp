@@ -94,7 +94,7 @@ void Mesh::remove(std::uint64_t key) noexcept {
       const Keys keys = (at++)->first;
       try {
         send(route, Message::goodbye, keys);
-      } catch (const std::bad_alloc&) {
+      } catch (const std::exception&) {
         // The neighbour will take this rank for dead when the channel closes.
       }
       drop_edge(route, keys);

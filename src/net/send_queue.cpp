@@ -51,10 +51,10 @@ std::size_t SendQueue::gather(std::uint64_t position, std::span<iovec> parts) co
     position = stop;
   };
   for (const Loan& loan : loans_) {
-    add(buffer_.get(), origin_, loan.start);
+    add(buffer_.data(), origin_, loan.start);
     add(loan.bytes.data(), loan.start, loan.start + loan.bytes.size());
   }
-  add(buffer_.get(), origin_, end_);
+  add(buffer_.data(), origin_, end_);
   return count;
 }
 
@@ -63,11 +63,10 @@ void SendQueue::make_room(std::size_t bytes) {
   for (const Loan& loan : loans_) copied -= loan.bytes.size();
   if (has_room(bytes) && front_ - origin_ < std::max(least_gain, 4 * copied)) return;
   const std::size_t wanted = std::max(2 * (end_ - front_ + bytes), least_capacity);
-  if (has_room(bytes) || wanted <= capacity_) return move_to(buffer_.get());
-  auto larger = std::make_unique_for_overwrite<std::byte[]>(std::bit_ceil(wanted));
-  move_to(larger.get());
+  if (has_room(bytes) || wanted <= buffer_.size()) return move_to(buffer_.data());
+  Mapping larger(std::bit_ceil(wanted));
+  move_to(larger.data());
   buffer_ = std::move(larger);
-  capacity_ = std::bit_ceil(wanted);
 }
 
 void SendQueue::move_to(std::byte* place) {

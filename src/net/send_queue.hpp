@@ -8,9 +8,10 @@
 #include <sys/uio.h>
 
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <vector>
+
+#include "base/mapping.hpp"
 
 namespace ringlet::core {
 
@@ -20,7 +21,7 @@ class SendQueue {
   std::uint64_t end() const { return end_; }
   bool empty() const { return front_ == end_; }
   // Whether that much can be added without moving anything.
-  bool has_room(std::size_t bytes) const { return end_ - origin_ + bytes <= capacity_; }
+  bool has_room(std::size_t bytes) const { return end_ - origin_ + bytes <= buffer_.size(); }
 
   void append(std::span<const std::byte> bytes);
   // A tag is at least as high as the one before.
@@ -40,13 +41,13 @@ class SendQueue {
     std::uint64_t tag;
   };
 
-  std::byte* at(std::uint64_t position) const { return buffer_.get() + (position - origin_); }
+  std::byte* at(std::uint64_t position) const { return buffer_.data() + (position - origin_); }
   void make_room(std::size_t bytes);
   void move_to(std::byte* place);
 
-  // It has a place for every byte from origin_ on. That of a loan is untouched until a recall.
-  std::unique_ptr<std::byte[]> buffer_;
-  std::size_t capacity_ = 0;
+  // It has a place for every byte from origin_ on. That of a loan is untouched until a recall, and
+  // so costs no memory, which malloc does not promise.
+  Mapping buffer_;
   std::uint64_t origin_ = 0;
   std::uint64_t front_ = 0;
   std::uint64_t end_ = 0;

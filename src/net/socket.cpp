@@ -70,13 +70,6 @@ void set_option(const Descriptor& socket, int level, int name, int value) {
   setsockopt(socket.get(), level, name, &value, sizeof value);
 }
 
-// A stream keeps a copy of all that the kernel has taken and the peer has yet to acknowledge. What
-// cannot leave yet is better left in the caller's buffer, where it needs no copy.
-void send_promptly(const Descriptor& socket) {
-  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-  set_option(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 128 << 10);
-}
-
 void start_listening(const Descriptor& socket, const SocketAddress& address,
                      const std::string& where) {
   if (bind(socket.get(), &address.any, address.size) < 0 || listen(socket.get(), SOMAXCONN) < 0) {
@@ -110,7 +103,7 @@ Descriptor listen_tcp(const std::vector<Address>& addresses, std::uint16_t port)
   Descriptor listener = Descriptor::checked(result, "create a socket");
   if (address.any.sa_family == AF_INET6) set_option(listener, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   if (port != 0) set_option(listener, SOL_SOCKET, SO_REUSEADDR, 1);
-  send_promptly(listener);  // accepted sockets inherit it
+  set_option(listener, IPPROTO_TCP, TCP_NODELAY, 1);  // accepted sockets inherit it
   start_listening(listener, address,
                   everywhere ? fmt::format("port {}", port) : with_port(addresses[0], port));
   return listener;
@@ -150,7 +143,7 @@ Task<Descriptor> connect_tcp(Reactor& reactor, Address address, std::uint16_t po
   const int result = socket(target.any.sa_family, stream_type, 0);
   if (result < 0 && errno == EAFNOSUPPORT) fail_unreachable(errno);
   Descriptor stream = Descriptor::checked(result, "create a socket");
-  send_promptly(stream);
+  set_option(stream, IPPROTO_TCP, TCP_NODELAY, 1);
   // Lets a root bind a port that this socket happened to draw.
   set_option(stream, SOL_SOCKET, SO_REUSEADDR, 1);
   if (from) {
