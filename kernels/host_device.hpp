@@ -14,9 +14,12 @@
 #ifdef __CUDA_ARCH__
 #define RINGLET_FULL_UNROLL _Pragma("unroll")
 #define RINGLET_ROLLED _Pragma("unroll 1")
+// The compiler forgets how the word was made, and so keeps none of its parts in registers.
+#define RINGLET_OPAQUE(word) asm volatile("" : "+r"(word))
 #else
 #define RINGLET_FULL_UNROLL
 #define RINGLET_ROLLED
+#define RINGLET_OPAQUE(word) static_cast<void>(word)
 #endif
 
 namespace ringlet::core {

@@ -170,6 +170,8 @@ class GroupReducer {
         const float scaled = has_scales(format) ? float_product(values_[i], inverse) : values_[i];
         codes.put(i, is_nan(scale) ? 0 : encode_value<format>(scaled));
       }
+      RINGLET_FULL_UNROLL
+      for (std::uint32_t& word : codes.quad.words) RINGLET_OPAQUE(word);
       write(work_.encoded_outputs, codes_offset<format>(quad), codes.quad, sizeof(Quad));
       RINGLET_FULL_UNROLL
       for (std::uint32_t first = quad * Codes<format>::span;

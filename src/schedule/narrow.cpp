@@ -112,8 +112,10 @@ class NarrowDirect {
 Schedule build(const Shape& given) {
   std::vector<int> each_alone(given.size());
   std::iota(each_alone.begin(), each_alone.end(), 0);
-  Shape shape = given;
-  if (shape.host_starts.size() == 1) shape.host_starts = each_alone;
+  // On one host the order is the ranks' own, so that no bit depends on the topology.
+  const Shape shape = given.host_starts.size() > 1
+                          ? given
+                          : Shape(given.collective, given.rank, 0, each_alone, each_alone);
   const Rails rails(shape);
   const bool blocks = has_blocks(shape.collective);
   Lane lane;
