@@ -25,7 +25,7 @@ def gradient_of(rank: int) -> torch.Tensor:
     return torch.randn(SIDE, SIDE, generator=torch.Generator().manual_seed(rank))
 
 
-class Identity(torch.nn.Module):
+class Identity(torch.nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.weight = torch.nn.Parameter(torch.zeros(SIDE, SIDE))

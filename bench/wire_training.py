@@ -27,7 +27,7 @@ WIDTH, LAYERS, CONTEXT, BATCH = 192, 2, 32, 8
 HELD_OUT_ROWS = 512
 
 
-class Transformer(nn.Module):
+class Transformer(nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.tokens = nn.Embedding(256, WIDTH)

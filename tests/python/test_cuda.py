@@ -453,7 +453,7 @@ def test_the_reducer_averages_gradients_from_several_streams():
     torch.empty(1, device=gpu().device)  # a stream needs a context
     backend = dist.group.WORLD._get_backend(gpu().device)
     likes = [torch.empty(count, device="meta") for count in (3000, 5, 700)]
-    reducer = load().make_reducer(backend, "model", list("abc"), likes, gpu().device, 4096)
+    reducer = load().make_reducer(backend, "model", list("abc"), likes, gpu().device, 4096, 0)
     for turn in range(2):
         for index, like in enumerate(likes):
             with gpu().new_stream():
