@@ -5,6 +5,7 @@
 #include "api/group.hpp"
 #include "base/text.hpp"
 #include "control/meeting.hpp"
+#include "ringlet/elastic.h"
 #include "runtime/gpu/gpu_rank.hpp"
 #include "runtime/gpu/gpus.hpp"
 
@@ -144,6 +145,15 @@ ringlet_result_t ringlet_comm_shrink(ringlet_comm_t comm, const int* excluded, i
       refuse("excluded holds rank {}, which is this one; only those that stay call", parent.rank);
     return shrink(parent, read_config(config, parent.configuration.settings),
                   {ranks.begin(), ranks.end()});
+  });
+}
+
+ringlet_result_t ringlet_comm_recover(ringlet_comm_t comm, const ringlet_config_t* config,
+                                      ringlet_comm_t* survivors) {
+  return create(__func__, survivors, "survivors", [&] {
+    Communicator& parent = communicator_of(comm);
+    if (in_group()) fail(RINGLET_ERROR_INVALID_USAGE, "recovering cannot be part of a group");
+    return recover(parent, read_config(config, parent.configuration.settings));
   });
 }
 

@@ -12,9 +12,11 @@ hot_path_lib = static_library(
 ringlet_lib = shared_library(
   'ringlet',
   'communicators.cpp',
+  'elastic.cpp',
   'gpu_calls.cpp',
   'library.cpp',
   'queue.cpp',
+  'reproducible_sum.cpp',
   link_whole: hot_path_lib,
   dependencies: runtime_dep,
   # Never unloaded, because the progress thread stays for the life of the process.

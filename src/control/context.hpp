@@ -9,7 +9,7 @@
 namespace ringlet::core {
 
 // The first message on a connection starts with this, and the caller's rank.
-enum class Purpose : std::int32_t { mesh, link, inquiry, handshake, regroup };
+enum class Purpose : std::int32_t { mesh, link, inquiry, handshake, regroup, agreement };
 
 struct ControlContext {
   ControlContext(Reactor& shared, const Roster& members, ErrorState& error_state);
@@ -35,6 +35,8 @@ struct ControlContext {
   // Whether the mesh came up. Until then, no path is more likely a fault in the set-up of the
   // network than an outage that will pass.
   bool network_has_worked = false;
+  // The neighbours in the mesh whose hosts stopped answering this rank.
+  std::set<int> had_no_path;
   // If one of them meets a limit of this process, the communicator fails and blames this rank.
   TaskGroup tasks;
 };

@@ -23,7 +23,8 @@ Control::Control(const Roster& roster, ErrorState& errors, const CallSequence& c
       links_(context_, std::move(transports), terms, &presence_->thread().mender, linger_),
       inquiry_(context_, calls),
       connections_(context_),
-      regroup_(context_, inquiry_) {
+      regroup_(context_, inquiry_),
+      agreement_(context_) {
   try {
     ControlThread& thread = presence_->thread();
     errors.connect(
@@ -128,6 +129,8 @@ Task<> Control::dispatch(Connection connection, std::optional<Error> shortage) {
     connections_.answer(std::move(connection), peer, request);
   } else if (purpose == Purpose::regroup) {
     co_await regroup_.answer(std::move(connection), peer, request);
+  } else if (purpose == Purpose::agreement) {
+    co_await agreement_.answer(std::move(connection), request);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <future>
 #include <memory>
 
+#include "control/agreement.hpp"
 #include "control/connection_broker.hpp"
 #include "control/control_thread.hpp"
 #include "control/inquiry.hpp"
@@ -23,6 +24,7 @@ class Control final : Resident {
 
   LinkBroker& links() { return links_; }
   ConnectionBroker& connections() { return connections_; }
+  Agreement& agreement() { return agreement_; }
   // False if some neighbour in the mesh had left, or could not be reached.
   bool met_all_neighbours() const { return met_all_neighbours_; }
   // For the Watchdog.
@@ -53,6 +55,7 @@ class Control final : Resident {
   Inquiry inquiry_;
   ConnectionBroker connections_;
   Regroup regroup_;
+  Agreement agreement_;
   bool met_all_neighbours_ = true;
 };
 

@@ -36,7 +36,10 @@ Task<> report_loss(ControlContext& rank, int peer, std::string reason) {
 void report_end(ControlContext& rank, int peer, const Stream::End& end) {
   using Cause = Stream::End::Cause;
   const Roster& roster = rank.roster;
-  if (end.cause == Cause::no_path) rank.tasks.spawn(report_loss(rank, peer, end.reason));
+  if (end.cause == Cause::no_path) {
+    rank.had_no_path.insert(peer);
+    rank.tasks.spawn(report_loss(rank, peer, end.reason));
+  }
   if (end.cause == Cause::own_fault) rank.errors.fail_here({RINGLET_ERROR_SYSTEM, end.reason});
   if (end.cause != Cause::damaged) return;
   rank.errors.fail({RINGLET_ERROR_PEER,

@@ -1,5 +1,9 @@
 control_lib = static_library(
   'ringlet_control',
+  'agreement.cpp',
+  'ballots.cpp',
+  'consensus.cpp',
+  'voter.cpp',
   'link_broker.cpp',
   'status_server.cpp',
   'control.cpp',

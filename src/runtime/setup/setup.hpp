@@ -26,6 +26,8 @@ SharedCommunicator set_up_from_store(const Configure& configure, const ringlet_s
 // Works after a failure too. `excluded` is sorted, and lacks this rank.
 SharedCommunicator shrink(Communicator& parent, const Configuration& configuration,
                           const std::vector<int>& excluded);
+// The same, without the ranks that an agreement finds lost. It fails the parent.
+SharedCommunicator recover(Communicator& parent, const Configuration& configuration);
 
 // In these two, a fault of this rank also fails the parent.
 

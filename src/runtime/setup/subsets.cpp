@@ -62,6 +62,30 @@ SharedCommunicator shrink(Communicator& parent, const Configuration& configurati
   }
 }
 
+SharedCommunicator recover(Communicator& parent, const Configuration& configuration) {
+  const Settings& settings = configuration.settings;
+  parent.abort("it has gone on to a new communicator");
+  // Even a lone survivor listens, so that a rank that was cut off does not take it for dead.
+  Presence presence = Presence::listening(settings);
+  presence.info.placement.host = parent.layout.host_of[parent.rank];
+  const Decision decision =
+      parent.control().agreement().reach({true, presence.info.encode()}, settings.timeout, nullptr);
+  const std::vector<std::string>& infos = decision.peer_infos;
+  if (infos.empty() || std::ranges::any_of(infos, &std::string::empty))
+    throw agree_against_recover();
+  const auto lost_below = std::ranges::lower_bound(decision.lost, parent.rank);
+  Roster roster{parent.rank - static_cast<int>(lost_below - decision.lost.begin()),
+                {},
+                parent.roster.secret.derive(Writer().put(decision.salt).bytes())};
+  for (const std::string& info : infos) roster.peers.push_back(PeerInfo::decode(info));
+  // A neighbour that is silent for longer is left to the new communicator's first agreement.
+  const Deadline deadline = after(std::min(settings.timeout, settings.peer_timeout), running_now());
+  auto child = std::make_shared<Communicator>(configuration, std::move(roster), std::move(presence),
+                                              deadline);
+  inherit_measurements(parent, *child);
+  return child;
+}
+
 SharedCommunicator split(Communicator& parent, const Configure& configure, int color, int key) {
   try {
     const Configuration configuration = configure();
