@@ -14,6 +14,7 @@
 #include "cli/perf/perf.hpp"
 #include "cli/plan/plan.hpp"
 #include "cli/run/adopt.hpp"
+#include "cli/run/job_folder.hpp"
 #include "cli/run/launch.hpp"
 #include "cli/run/replace.hpp"
 #include "cli/run/spawn.hpp"
@@ -34,6 +35,7 @@ struct RunArguments {
   std::optional<std::string> ranks;
   std::string bind = "none";
   std::optional<std::string> replace;
+  std::optional<std::string> restarts;
 };
 
 std::string version_text() {
@@ -88,6 +90,8 @@ const CLI::App& add_run(CLI::App& app, RunArguments& arguments) {
       "How many ranks (leave it out under mpirun or srun)");
   add(run, "--bind", "core|none", arguments.bind, "core: an equal share of the cores for each");
   add(run, "--replace", "gloo,nccl", arguments.replace, "Give it Ringlet when it asks for these");
+  add(run, "--restarts", "N", arguments.restarts,
+      "Replace up to N failed ranks of an elastic job, and leave the others running");
   run.footer(
       "The command and its arguments follow the options:\n  ringlet run -n 2 python train.py");
   return run;
@@ -134,7 +138,8 @@ Words take_command(Words& words) {
   std::size_t end = 1;
   while (end < words.size() && words[end].starts_with('-') && words[end] != "--") {
     const bool has_value = words[end] == "-n" || words[end] == "--ranks" ||
-                           words[end] == "--bind" || words[end] == "--replace";
+                           words[end] == "--bind" || words[end] == "--replace" ||
+                           words[end] == "--restarts";
     end = std::min(end + (has_value ? 2 : 1), words.size());
   }
   const bool has_separator = end < words.size() && words[end] == "--";
@@ -150,11 +155,21 @@ int run_ranks(const RunArguments& arguments, Words command) {
   const bool bind = read_choice("--bind", arguments.bind, {"core", "none"}) == 0;
   if (command.empty())
     core::refuse("run needs a command, as in `ringlet run -n 2 python train.py`");
+  Launch job{.ranks = ranks, .bind = bind, .command = std::move(command)};
+  if (arguments.restarts)
+    job.restarts = read_integer("--restarts", *arguments.restarts, 0, INT32_MAX);
   if (arguments.replace) replace_libraries(*arguments.replace);
-  if (arguments.ranks) return launch({.ranks = ranks, .bind = bind, .command = std::move(command)});
+  if (arguments.ranks) return launch(job);
   if (bind) core::refuse("--bind core needs -n; mpirun and srun have their own options for it");
-  return arguments.replace && !can_adopt_rank() ? execute(command).report(command[0])
-                                                : adopt_rank(command);
+  if (job.restarts && !started_as_rank())
+    core::refuse("--restarts needs -n, unless mpirun or srun starts `ringlet run`");
+  if (job.restarts && !core::environment_variable(job_folder_variable)) {
+    core::refuse("--restarts without -n needs {}, a new folder that all the job's hosts share",
+                 job_folder_variable);
+  }
+  if (!arguments.replace || can_adopt_rank()) adopt_rank();
+  job.is_adopted = true;
+  return job.restarts ? launch(job) : execute(job.command).report(job.command[0]);
 }
 
 // Under one of nccl-tests' names, such as all_reduce_perf, the program is `ringlet perf`.

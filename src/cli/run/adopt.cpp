@@ -62,9 +62,8 @@ bool can_adopt_rank() {
   }
 }
 
-int adopt_rank(const std::vector<std::string>& command) {
+void adopt_rank() {
   for (const auto& [name, value] : torchrun_variables()) setenv(name.c_str(), value.c_str(), 1);
-  return execute(command).report(command[0]);
 }
 
 }  // namespace ringlet::cli

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,9 +17,13 @@ struct Launch {
   bool bind = false;                 // give each rank an equal share of the cores
   std::vector<std::string> command;  // what a rank executes
   std::function<int()> function;     // or, with no command, what it calls for its exit status
+  // If it is set, the ranks of an elastic job outlive a failure, and this many are replaced.
+  std::optional<int> restarts = std::nullopt;
+  // The one rank is part of mpirun's or srun's job, and its variables are set already.
+  bool is_adopted = false;
 };
 
-// The exit status of the first rank to fail (128 + N for signal N), or 0.
+// The exit status of the first rank to fail and not be replaced (128 + N for signal N), or 0.
 int launch(const Launch& job);
 
 }  // namespace ringlet::cli

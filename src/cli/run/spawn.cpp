@@ -90,6 +90,7 @@ CannotExecute execute(std::vector<std::string> command) {
 
 Spawner::Spawner(const Launch& job, const sigset_t& signal_mask)
     : job_(job), signal_mask_(signal_mask), cores_(core::allowed_cores()) {
+  if (job.is_adopted) return;
   const FreePort master;
   const FreePort root;
   variables_ = {{"WORLD_SIZE", std::to_string(job.ranks)},
@@ -105,12 +106,20 @@ Spawner::Spawner(const Launch& job, const sigset_t& signal_mask)
   }
 }
 
-void Spawner::become(int rank, pid_t parent) const {
+void Spawner::become(int rank, bool is_newcomer, pid_t parent) const {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(exit_failure);  // the parent died before the prctl
 
   for (const auto& [name, value] : variables_) setenv(name.c_str(), value.c_str(), 1);
-  for (const char* name : {"RANK", "LOCAL_RANK"}) setenv(name, std::to_string(rank).c_str(), 1);
+  if (!job_.is_adopted) {
+    for (const char* name : {"RANK", "LOCAL_RANK"}) setenv(name, std::to_string(rank).c_str(), 1);
+  }
+  if (is_newcomer) {
+    // The job's first meeting is over, and its store may have died with rank 0.
+    setenv("RANK", "0", 1);
+    setenv("WORLD_SIZE", "1", 1);
+    for (const char* name : {"MASTER_ADDR", "MASTER_PORT"}) unsetenv(name);
+  }
   if (job_.bind) core::bind_to(share_of(cores_, rank, job_.ranks));
   if (rank != 0) {
     const Descriptor nothing =
@@ -120,7 +129,7 @@ void Spawner::become(int rank, pid_t parent) const {
   pthread_sigmask(SIG_SETMASK, &signal_mask_, nullptr);
 }
 
-pid_t Spawner::spawn(int rank) const {
+pid_t Spawner::spawn(int rank, bool is_newcomer) const {
   // The pipe closes empty when the rank has started, or carries the reason why it could not.
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) core::fail_system("make a pipe");
@@ -133,7 +142,7 @@ pid_t Spawner::spawn(int rank) const {
   if (child == 0) {
     std::exit(run_guarded([&] {
       reader = {};
-      become(rank, parent);
+      become(rank, is_newcomer, parent);
       if (!job_.command.empty()) return execute_or_tell(job_.command, writer);
       writer = {};
       return job_.function();

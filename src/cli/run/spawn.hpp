@@ -43,11 +43,11 @@ class Spawner {
   Spawner(const Launch& job, const sigset_t& signal_mask);
 
   // Returns once the rank runs the job's command or function. The rank is killed if the caller
-  // dies.
-  pid_t spawn(int rank) const;
+  // dies. A newcomer has that rank's cores and LOCAL_RANK, but starts as a job of its own.
+  pid_t spawn(int rank, bool is_newcomer = false) const;
 
  private:
-  void become(int rank, pid_t parent) const;
+  void become(int rank, bool is_newcomer, pid_t parent) const;
 
   const Launch& job_;
   sigset_t signal_mask_;

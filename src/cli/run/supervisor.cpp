@@ -11,6 +11,7 @@
 #include "base/text.hpp"
 #include "cli/console.hpp"
 #include "cli/run/descendants.hpp"
+#include "cli/run/job_folder.hpp"
 #include "cli/run/spawn.hpp"
 
 namespace ringlet::cli {
@@ -27,9 +28,13 @@ std::string how_it_ended(int status) {
 
 class Supervisor {
  public:
-  void start(const Launch& job, const sigset_t& signal_mask) {
-    const Spawner spawner(job, signal_mask);
-    for (int rank = 0; rank < job.ranks; ++rank) ranks_[spawner.spawn(rank)] = rank;
+  Supervisor(const Launch& job, const sigset_t& signal_mask)
+      : job_(job), spawner_(job, signal_mask), restarts_left_(job.restarts.value_or(0)) {
+    if (job.restarts) setenv(job_folder_variable, folder_.emplace().path().c_str(), 1);
+  }
+
+  void start() {
+    for (int rank = 0; rank < job_.ranks; ++rank) ranks_[spawner_.spawn(rank)] = rank;
   }
 
   // Returns when no process is left, or when those left are to be killed.
@@ -78,12 +83,47 @@ class Supervisor {
 
   void on_exit(pid_t process, int status) {
     const auto entry = ranks_.extract(process);
-    if (entry.empty() || status == 0 || status_ != 0) return;
-    status_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-    if (stage_ != Stage::running) return;
-    complain(fmt::format("rank {} (pid {}) {}{}", entry.mapped(), process, how_it_ended(status),
+    if (entry.empty() || status == 0) return;
+    if (stage_ == Stage::running && on_failure(entry.mapped(), process, status)) return;
+    if (status_ == 0) status_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  }
+
+  // Says whether the rank has been replaced.
+  bool on_failure(int rank, pid_t process, int status) {
+    const std::string name =
+        job_.is_adopted ? core::environment_variable("RANK").value_or("0") : std::to_string(rank);
+    const auto report = [&](std::string_view consequence) {
+      complain(
+          fmt::format("rank {} (pid {}) {}{}", name, process, how_it_ended(status), consequence));
+    };
+    if (!folder_ || !folder_->job_has_started()) {
+      report(fmt::format("{}{}", folder_ ? " before an elastic job had started" : "",
                          ranks_.empty() ? "" : "; ending the other ranks"));
-    enter(Stage::reporting, seconds_to_report);
+      enter(Stage::reporting, seconds_to_report);
+    } else if (!folder_->job_is_running()) {
+      report("; the job has no member left");
+    } else if (restarts_left_ == 0) {
+      report("; no restart is left, so the job goes on without it");
+    } else {
+      --restarts_left_;
+      report(fmt::format("; replacing it (restart {} of {})",
+                         job_.restarts.value_or(0) - restarts_left_, job_.restarts.value_or(0)));
+      return replace(rank);
+    }
+    return false;
+  }
+
+  // The job can do without the newcomer, so a failure here must not end it.
+  bool replace(int rank) {
+    try {
+      ranks_[spawner_.spawn(rank, true)] = rank;
+      return true;
+    } catch (const CannotExecute& failure) {
+      failure.report(job_.command[0]);
+    } catch (const core::Error& error) {
+      complain(error.what());
+    }
+    return false;
   }
 
   void on_relay(int value) {
@@ -108,6 +148,10 @@ class Supervisor {
     enter(Stage::terminating, seconds_to_terminate);
   }
 
+  const Launch& job_;
+  const Spawner spawner_;
+  std::optional<JobFolder> folder_;  // only with --restarts
+  int restarts_left_;
   std::map<pid_t, int> ranks_;  // those still running, by process
   Stage stage_ = Stage::running;
   core::Deadline deadline_ = core::never;
@@ -120,9 +164,9 @@ class Supervisor {
 int supervise(const Launch& job, const sigset_t& signal_mask) {
   adopt_orphans();
   const int status = run_guarded([&] {
-    Supervisor supervisor;
+    Supervisor supervisor(job, signal_mask);
     try {
-      supervisor.start(job, signal_mask);
+      supervisor.start();
     } catch (const CannotExecute& failure) {
       return failure.report(job.command[0]);
     }
