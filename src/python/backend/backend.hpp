@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "launcher.hpp"
+#include "meeting_point.hpp"
 #include "memory.hpp"
 #include "shapes.hpp"
 
@@ -78,6 +79,17 @@ class Backend final : public c10d::Backend {
   void abort_because(const std::string& reason) { group_->abort(reason.c_str()); }
 
   const std::shared_ptr<Group>& group() const { return group_; }
+  const Aliases& aliases() const { return aliases_; }
+
+#ifdef C10D_BACKEND_HAS_RECONFIGURE
+  // These are in reconfigure.hpp. No other call of the backend may start during reconfigure().
+  static c10::intrusive_ptr<Backend> create_unconfigured(int rank, int size,
+                                                         std::chrono::milliseconds timeout,
+                                                         const Aliases& aliases);
+  bool supportsReconfigure() const override { return true; }
+  c10d::ReconfigureHandle get_reconfigure_handle() const override;
+  WorkPointer reconfigure(const c10d::ReconfigureOptions& options) override;
+#endif
 
   // As with Gloo, only the ranks of the new group need to call it.
   bool supportsSplitting() const override { return true; }
@@ -256,9 +268,16 @@ class Backend final : public c10d::Backend {
   at::Tensor take_roll(Deadline deadline);
 
   const Aliases aliases_;
-  const std::shared_ptr<Group> group_;
+  std::shared_ptr<Group> group_;
   const c10::intrusive_ptr<GroupOptions> options_;
   Launcher launcher_;
+
+#ifdef C10D_BACKEND_HAS_RECONFIGURE
+  void replace_communicator(const Communicator& communicator);
+
+  mutable MeetingPoint meeting_point_;  // it takes a port when the handle is first asked for
+  std::set<int64_t> used_uuids_;
+#endif
 };
 
 }  // namespace ringlet::pytorch

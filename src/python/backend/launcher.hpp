@@ -31,6 +31,14 @@ class Launcher {
     return nullptr;
   }
 
+  // For a backend that has been reconfigured. No call may be starting.
+  void restart(std::shared_ptr<Group> group, int rank) {
+    group_ = std::move(group);
+    rank_ = rank;
+    collectives = 0;
+    messages_ = 0;
+  }
+
   // For a call that needs its own results to go on.
   void refuse_in_batch(const char* what) {
     if (open_batch() != nullptr) fail(std::string(what) + " cannot be coalesced");
@@ -228,8 +236,8 @@ class Launcher {
       std::rethrow_exception(error);
   }
 
-  const std::shared_ptr<Group> group_;
-  const int rank_;
+  std::shared_ptr<Group> group_;
+  int rank_;
   const Aliases aliases_;
   const bool blocks_in_wait_ = aliases_.blocks_in_wait();
   std::atomic<uint64_t> messages_ = 0;

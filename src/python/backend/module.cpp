@@ -8,6 +8,7 @@
 
 #include "barriers.hpp"
 #include "movements.hpp"
+#include "reconfigure.hpp"
 #include "reducer.hpp"
 #include "reductions.hpp"
 #include "sparse.hpp"
@@ -86,6 +87,15 @@ PYBIND11_MODULE(ringlet_backend, module) {
   module.attr("nccl_version") = ringlet::nccl::version;
   module.def("recorded_calls", [] { return backend::Recorder::instance().dump(); });
   module.def("create", &backend::create, without_gil);
+#ifdef C10D_BACKEND_HAS_RECONFIGURE
+  module.def(
+      "create_unconfigured",
+      [](int rank, int size, std::chrono::milliseconds timeout, const std::string& cpu_alias,
+         const std::string& cuda_alias) {
+        return backend::Backend::create_unconfigured(rank, size, timeout, {cpu_alias, cuda_alias});
+      },
+      without_gil);
+#endif
   module.def("close_all", &backend::Groups::close_all, without_gil);
   module.def("allocate", &backend::allocate_mappable);
   module.def("is_own",

@@ -13,7 +13,7 @@ import threading
 import warnings
 from typing import Any
 
-from ringlet import _process_groups, _recorder, _rendezvous, _replace
+from ringlet import _constructors, _process_groups, _recorder, _rendezvous, _replace
 from ringlet._names import NAME
 
 _extending = threading.Lock()  # ranks may be threads
@@ -55,6 +55,7 @@ def _wrap_pytorch(dist: Any) -> None:
     if os.environ.get("RINGLET_REPLACE", "").strip():
         wrappers["_new_process_group_helper"] = _replace.make_group
         wrappers["batch_isend_irecv"] = _replace.batch_isend_irecv
+        _constructors.intercept(dist, create_backend)
     for name, wrapper in wrappers.items():
         if not hasattr(dist.distributed_c10d, name):
             continue  # the private ones come and go between releases
@@ -83,12 +84,16 @@ def create_backend(
     store: Any, rank: int, size: int, name: str, timeout: Any, alias: str, cuda_alias: str = ""
 ) -> Any:
     """The aliases are the backends that the program asked for, on the CPU and on a GPU."""
+    milliseconds = max(1, round(timeout.total_seconds() * 1000))
+    return _extension().create(store, rank, size, name, milliseconds, alias, cuda_alias or alias)
+
+
+def _extension() -> Any:
     from ringlet._extension import load
 
     with _extending:
         _extend_pytorch(load())
-    milliseconds = max(1, round(timeout.total_seconds() * 1000))
-    return load().create(store, rank, size, name, milliseconds, alias, cuda_alias or alias)
+    return load()
 
 
 @functools.cache
@@ -104,8 +109,11 @@ def _extend_pytorch(module: Any) -> None:
 
 
 def _create(group: Any, _options: object) -> Any:
-    place = (group.store, group.group_rank, group.group_size, group.group_id)
-    backend = create_backend(*place, group.timeout, *_replace.aliases.get())
+    place, aliases = (group.group_rank, group.group_size), _replace.aliases.get()
+    if getattr(group, "enable_reconfigure", False):
+        backend = _extension().create_unconfigured(*place, group.timeout, *aliases)
+    else:
+        backend = create_backend(group.store, *place, group.group_id, group.timeout, *aliases)
     backend.options.group_name = group.group_id
     backend.options.global_ranks_in_group = group.global_ranks_in_group
     return backend
