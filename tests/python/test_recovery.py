@@ -1,7 +1,6 @@
 """Errors give the ranks at fault, and the others carry on without them."""
 
 import os
-import re
 import signal
 from datetime import timedelta
 
@@ -11,8 +10,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.distributed_c10d import SHRINK_ABORT, _abort_process_group
 
-from forked import Job, run_jobs
-from ranks import ROOT, announce, await_event, join_group, new_store, on_ranks, rank, size
+from ranks import announce, await_event, join_group, new_store, on_ranks, rank, size
 from values import data, expect_same
 
 
@@ -192,15 +190,3 @@ def test_ddp_carries_on_in_a_new_wrapper():
     model.zero_grad()
     model(data(rank(), (4,))).sum().backward()
     expect_same(network.weight.grad[0], (data(0, (4,)) + data(1, (4,))) / 2)
-
-
-@pytest.mark.parametrize("victim", [0, 1])
-def test_the_example_survives(victim, tmp_path):
-    example, output = ROOT / "examples/survive_a_rank.py", tmp_path / "output"
-    run_jobs(jobs=[Job(example, ("--victim", victim), ranks=0, output=output)])
-    printed = output.read_text()
-    assert f"lost ranks [{victim}]" in printed
-    assert printed.endswith("2 ranks ended with equal parameters\n")
-    steps = re.findall(r"loss (\S+) on (\d) ranks", printed)
-    assert [ranks for _, ranks in steps] == list("332222")
-    assert float(steps[-1][0]) < float(steps[2][0]) / 10

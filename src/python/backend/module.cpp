@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "barriers.hpp"
+#include "elastic.hpp"
 #include "movements.hpp"
 #include "reconfigure.hpp"
 #include "reducer.hpp"
@@ -106,5 +107,7 @@ PYBIND11_MODULE(ringlet_backend, module) {
         backend::as_ringlet(any).abort_because(reason);
       },
       without_gil);
+  pybind11::module_ elastic = module.def_submodule("elastic");
+  backend::elastic::bind(elastic);
   backend::bind_reducer(module, &backend::as_ringlet);
 }

@@ -2,12 +2,14 @@
 
 from ringlet.torch._backend import create_backend
 from ringlet.torch._ddp import DistributedDataParallel
+from ringlet.torch._elastic.job import Elastic
 from ringlet.torch._memory import empty
 from ringlet.torch._replace import replace_ddp
 from ringlet.torch._spawn import RankFailedError, spawn
 
 __all__ = [
     "DistributedDataParallel",
+    "Elastic",
     "RankFailedError",
     "create_backend",
     "empty",
