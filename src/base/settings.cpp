@@ -209,6 +209,7 @@ constexpr Variable variables[] = {
     {"RINGLET_SIMD", "", "auto", read_simd},
     {"RINGLET_CACHE_DIR", "", "", read_elsewhere},  // by the Python package
     {"RINGLET_REPLACE", "", "", read_elsewhere},
+    {"RINGLET_JOB_DIR", "", "", read_elsewhere},
 };
 
 const Variable* find_variable(Text name) {
