@@ -21,9 +21,6 @@ inline Cut cut_of(const Call& call, const Schedule& schedule, std::size_t piece_
   cut.granule = cache_line >> shift;
   cut.run = piece_bytes >> shift;
   if (call.signature.wire != WireFormat::exact) {
-    // Such a call is over so soon that long pieces would leave the link idle at its start and end.
-    constexpr std::uint32_t longest_piece = 128 << 10;
-    if (!call.on_gpu()) cut.run = std::min(cut.run, longest_piece >> shift);
     // A group of elements that share a scale is never cut.
     cut.granule = wire_group;
     cut.run -= cut.run % wire_group;
