@@ -83,6 +83,12 @@ class Watcher : public std::enable_shared_from_this<Watcher> {
     return calls_;
   }
 
+  std::shared_ptr<Call> watched(void* address) {
+    const std::lock_guard lock(mutex_);
+    const auto found = calls_.find(address);
+    return found == calls_.end() ? nullptr : found->second;
+  }
+
   // Null if another thread was first.
   std::shared_ptr<Call> forget(void* address) {
     const std::lock_guard lock(mutex_);
@@ -102,11 +108,11 @@ class Watcher : public std::enable_shared_from_this<Watcher> {
       void* address = nullptr;
       int count = 0;
       ringlet_queue_take(queue_, kTurn, &address, 1, &count);
-      const std::shared_ptr<Call> call = count > 0 ? forget(address) : nullptr;
+      const std::shared_ptr<Call> call = count > 0 ? watched(address) : nullptr;
       if (!call) continue;
       call->finish(Call::kForever);
-      note_result(*call);
-      if (!call->future()) continue;
+      note_result(*call);  // while it is still watched, or retire_watchdog could miss its failure
+      if (!forget(address) || !call->future()) continue;
       const bool resigned = resign();
       call->publish();
       if (resigned) return;
