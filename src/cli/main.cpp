@@ -122,6 +122,17 @@ const CLI::App& add_perf(CLI::App& app, PerfArguments& arguments) {
   add(perf, "-z,--blocking", "0|1", arguments.blocking, "Wait for the GPU after each iteration");
   add(perf, "-p,--parallel_init", "0|1", arguments.parallel, "No effect: set-up always is");
   add(perf, "-R,--local_register", "0|1|2", arguments.registered, "1 or 2: --memory mappable");
+  add(perf, "-N,--run_cycles", "N", arguments.cycles, "Sweeps; 0: until a result is wrong");
+  add(perf, "-S,--report_timestamps", "0|1", arguments.timestamps, "End each row with the time");
+  add(perf, "-T,--timeout", "SECONDS", arguments.timeout, "For each call; 0: RINGLET_TIMEOUT");
+  add(perf, "-C,--report_cputime", "0|1", arguments.cpu_time, "Show the time until a call returns");
+  add(perf, "-u,--unalign", "N", arguments.unalign, "Start the buffers N elements into a page");
+  add(perf, "-M,--memory_report", "0|1", arguments.memory_report, "Show how much memory was used");
+  add(perf, "-x,--cta_policy", "0", arguments.cta_policy, "Only NCCL has other policies");
+  add(perf, "-D,--device_implementation", "0", arguments.device_implementation,
+      "Only NCCL has other kernels");
+  add(perf, "-V,--device_cta_count", "N", arguments.device_ctas,
+      "Refused: it is for those kernels");
   add(perf, "-J,--output_file", "FILE", arguments.json, "Also write JSON");
   add(perf, "--device", "cpu|cuda|auto", arguments.device, "Where the buffers are");
   add(perf, "--memory", "KIND", arguments.memory, "ordinary, or mappable (peers read it directly)");

@@ -26,6 +26,8 @@ ringlet_cli = executable(
   'perf/pattern.cpp',
   'perf/perf.cpp',
   'perf/report.cpp',
+  'perf/room.cpp',
+  'perf/split.cpp',
   'perf/sweep.cpp',
   'perf/wire_error.cpp',
   'run/adopt.cpp',

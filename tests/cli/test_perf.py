@@ -4,7 +4,9 @@ import json
 import os
 import pty
 import re
+import socket
 import subprocess
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
@@ -142,6 +144,95 @@ def test_progress_shows_on_a_terminal_and_is_wiped() -> None:
     os.close(terminal)
 
 
+def test_cycles_repeat_the_sweep() -> None:
+    rows = checked_rows(ringlet("perf", "all_reduce", "-e", "16", "-N", "3", *QUICK))
+    assert [row[0] for row in rows] == ["8", "16"] * 3
+
+
+def test_timestamps_end_each_row() -> None:
+    start = datetime.now(timezone.utc).replace(microsecond=0)
+    text = output_of(ringlet("perf", "all_reduce", "-e", "16", "-S", "1", *QUICK, TZ="UTC"))
+    assert re.search(r"#wrong +timestamp$", text, re.M)
+    stamps = [line[-19:] for line in text.splitlines() if not line.startswith("#")]
+    times = [datetime.fromisoformat(f"{stamp}+00:00") for stamp in stamps]
+    # The C library's clock is coarser than Python's, and may still be in the second before.
+    assert start - timedelta(seconds=1) <= times[0] <= times[1] <= datetime.now(timezone.utc)
+
+
+def test_the_timeout_replaces_the_setting() -> None:
+    """Rank 1 never comes, so only the timeout can end it."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        root = f"127.0.0.1:{probe.getsockname()[1]}"
+    job = {"RANK": "0", "WORLD_SIZE": "2", "RINGLET_ROOT": root, "RINGLET_TIMEOUT": "1000"}
+    done = ringlet("perf", "all_reduce", "-T", "1", **job)
+    assert done.returncode == 1
+    assert "rank 1" in done.stderr
+
+
+def test_cpu_time_and_memory_are_shown_and_written(tmp_path: Path) -> None:
+    words = ["-b", "4M", "-e", "4M", "-C", "1", "-M", "1", "-J", str(tmp_path / "json")]
+    done = ringlet("perf", "all_reduce", *words, *QUICK)
+    (row,) = checked_rows(done)
+    results = json.loads((tmp_path / "json").read_text())
+    timing, memory = results["results"][0]["in_place"], results["memory"]
+    assert done.stdout.count("cputime") == 2
+    assert float(row[9]) == pytest.approx(timing["cpu_time"], 0.01)
+    assert timing["cpu_time"] <= timing["time"]
+    assert "after set-up, 12 MiB in buffers" in done.stdout
+    assert memory["peak"] > memory["buffers"] == 12 << 20
+    assert memory["peak"] > memory["after_set_up"] > 0
+
+
+@pytest.mark.parametrize("collective", ["all_reduce", "all_gather", "reduce_scatterv", "sendrecv"])
+def test_unaligned_buffers_are_right(collective: str) -> None:
+    words = ["-u", "3", "-d", "all", "-b", "64K", "-e", "64K", "-x", "0", "-D", "0"]
+    done = ringlet("perf", collective, *words, *QUICK)
+    assert len(checked_rows(done)) == TYPES
+    assert "# Buffers start 3 elements past an aligned address" in done.stdout
+
+
+def test_a_sweep_that_memory_cannot_hold_is_shortened() -> None:
+    done = ringlet("perf", "all_reduce", "-b", "8", "-e", "512T", "-i", "256T", *QUICK)
+    assert [row[0] for row in checked_rows(done)] == ["8"]
+    assert "# Reducing maxBytes to 8 (8 B): memory cannot hold a size of 256 TiB\n" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "name", "value", "groups"),
+    [
+        ("--ranks 4", "NCCL_TESTS_SPLIT", "MOD 2", [0, 1, 0, 1]),
+        ("--ranks 4", "NCCL_TESTS_SPLIT", "/0b11", [0, 0, 0, 1]),
+        ("--ranks 4", "NCCL_TESTS_SPLIT", "or 0x1", [1, 1, 3, 3]),
+        ("--ranks 3", "NCCL_TESTS_SPLIT_MASK", "0x1", [0, 1, 0]),
+        ("--ranks 2 -g 2", "NCCL_TESTS_SPLIT", "&1", [0, 0, 1, 1]),
+    ],
+)
+def test_the_ranks_are_split_as_in_nccl_tests(
+    words: str, name: str, value: str, groups: list[int]
+) -> None:
+    sizes = ["-b", "12K", "-e", "12K", "-r", "all"]
+    done = ringlet("perf", "gather", *words.split(), *sizes, *QUICK, **{name: value})
+    assert [int(group) for group in re.findall(r"Group +(\d+) Pid", done.stdout)] == groups
+    assert f'# {name}="{value}" makes 2 groups;' in done.stdout
+    block, roots = 3072 // groups.count(groups[0]), min(map(groups.count, groups))
+    expected = [(str(block), str(root)) for root in range(roots)]
+    assert [(row[1], row[4]) for row in checked_rows(done)] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("NCCL_TESTS_SPLIT", "XOR 1", "must be AND, OR, MOD or DIV"),
+        ("NCCL_TESTS_SPLIT", "MOD two", "must be AND, OR, MOD or DIV"),
+        ("NCCL_TESTS_SPLIT", "MOD 0", "divides by 0"),
+        ("NCCL_TESTS_SPLIT_MASK", "-1", "must be a number"),
+        ("NCCL_TESTS_SPLIT_MASK", "1", "the last rank of the smallest group is 0"),
+    ],
+)
+def test_a_bad_split_is_refused(name: str, value: str, cause: str) -> None:
+    assert_refused(ringlet("perf", "broadcast", "-r", "1", **{name: value}), cause)
+
+
 def test_unchecked_results_are_not_called_right() -> None:
     (row,) = rows_of(output_of(ringlet("perf", "all_reduce", "-e", "8", "-c", "0", *QUICK)))
     assert row[8] == row[12] == "N/A"
@@ -169,6 +260,19 @@ def wrong_counts(ranks: str, fault: str, faulty: dict[str, str]) -> list[tuple[i
 
 def test_one_wrong_bit_on_one_rank_is_caught(faulty: dict[str, str]) -> None:
     assert set(wrong_counts("2", "flip", faulty)) == {(1, 1)}
+
+
+def test_endless_cycles_stop_at_a_wrong_result(faulty: dict[str, str]) -> None:
+    words = ["all_reduce", "-b", "4K", "-e", "4K", "-N", "0", *QUICK]
+    done = ringlet("perf", *words, FAULT="flip", **faulty)
+    assert (done.returncode, len(rows_of(done.stdout))) == (1, 1)
+
+
+def test_a_wrong_result_in_another_group_is_caught(faulty: dict[str, str]) -> None:
+    words = ["all_reduce", "--ranks", "4", "-b", "4K", "-e", "4K", *QUICK]
+    done = ringlet("perf", *words, FAULT="flip", NCCL_TESTS_SPLIT="MOD 2", **faulty)
+    assert done.returncode == 1
+    assert "# Out of bounds values : 4 FAILED" in done.stdout
 
 
 @pytest.mark.parametrize("fault", ["unwritten", "unreduced", "shifted"])
@@ -219,7 +323,12 @@ def test_a_wrong_result_is_caught_in_the_narrowest_format(
         ("all_reduce -b lots", '-b is "lots"'),
         ("all_reduce -b -8", '-b is "-8"'),
         ("all_reduce -b 2M -e 1M", "more than -e"),
-        ("all_reduce -e 512T", "does not fit in memory"),
+        ("all_reduce -b 512T", "does not fit in memory"),
+        ("all_reduce -x 1", "-x sets NCCL's CTA policy"),
+        ("all_reduce -D 2", "-D chooses a kernel on NCCL's device API"),
+        ("all_reduce -V 16", "-V sizes a kernel"),
+        ("all_reduce -N 0 -J never", "which -N 0 never reaches"),
+        ("all_reduce -T soon", '-T is "soon"'),
         ("all_reduce -G 3", "needs --device cuda"),
         ("all_reduce -a 4", '-a is "4"'),
         ("all_reduce -t 200 -g 2", '-g is "2"'),

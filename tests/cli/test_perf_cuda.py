@@ -44,6 +44,14 @@ def test_every_type_and_operator_is_right() -> None:
 
 
 @needs_cuda
+def test_split_groups_run_unaligned_and_report_the_gpus_memory() -> None:
+    words = ["--ranks", "4", "-b", "1M", "-e", "1M", "-u", "1", "-M", "1", "-R", "1"]
+    done = perf("all_reduce", *words, NCCL_TESTS_SPLIT="DIV 2")
+    assert checked_rows(done)
+    assert re.search(r"^# GPU memory in use, the most of any GPU: [\d.]+ MiB$", done.stdout, re.M)
+
+
+@needs_cuda
 def test_ranks_take_the_gpus_in_turn() -> None:
     done = perf("all_reduce", "--ranks", "3", "-e", "8", STAND_IN_GPUS="2")
     assert checked_rows(done)

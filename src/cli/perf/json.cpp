@@ -9,6 +9,7 @@ using Json = nlohmann::ordered_json;
 
 Json measurement_json(const Row& row, const Measurement& measurement) {
   Json json{{"time", measurement.seconds * 1e6},
+            {"cpu_time", measurement.cpu_seconds * 1e6},
             {"alg_bw", row.bandwidth(measurement)},
             {"bus_bw", row.bandwidth(measurement) * row.bus_factor},
             {"nwrong", measurement.wrong ? Json(*measurement.wrong) : Json()},
@@ -35,9 +36,13 @@ std::string PerfReport::json() const {
               {"iterations", options.iterations},
               {"aggregated_iterations", options.grouped},
               {"validation", options.checks},
-              {"graph", options.replays}};
+              {"graph", options.replays},
+              {"run_cycles", options.cycles},
+              {"unalign", options.unalign}};
+  if (options.shortened_from) config["shortened_from"] = *options.shortened_from;
   for (std::size_t rank = 0; rank < processes.size(); ++rank) {
     config["devices"].push_back({{"rank", rank},
+                                 {"group", processes[rank].group},
                                  {"pid", processes[rank].pid},
                                  {"hostname", hosts[rank]},
                                  {"device", processes[rank].gpu},
@@ -54,12 +59,18 @@ std::string PerfReport::json() const {
                        {"in_place", measurement_json(row, row.measurements[1])},
                        {"transport", row.transports}});
   }
-  const Json whole{{"version", 1},
-                   {"ringlet_version", RINGLET_VERSION},
-                   {"config", config},
-                   {"results", results},
-                   {"out_of_bounds", {{"count", wrong()}, {"okay", wrong() == 0}}},
-                   {"average_bus_bandwidth", {{"bandwidth", mean_bus_bandwidth()}}}};
+  Json whole{{"version", 1},
+             {"ringlet_version", RINGLET_VERSION},
+             {"config", config},
+             {"results", results},
+             {"out_of_bounds", {{"count", wrong()}, {"okay", wrong() == 0}}},
+             {"average_bus_bandwidth", {{"bandwidth", mean_bus_bandwidth()}}}};
+  if (memory) {
+    whole["memory"] = {{"after_set_up", memory->after_set_up},
+                       {"buffers", memory->buffers},
+                       {"peak", memory->peak},
+                       {"on_gpu", options.on_gpu ? Json(memory->on_gpu) : Json()}};
+  }
   return whole.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 

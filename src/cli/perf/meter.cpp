@@ -45,11 +45,18 @@ void fill(std::byte* elements, std::size_t count, std::size_t size, const Genera
     std::memcpy(elements + done * size, elements, std::min(first, count - done) * size);
 }
 
+double average_of(const std::vector<double>& times, Average average) {
+  const double averages[] = {
+      times[0], std::reduce(times.begin(), times.end()) / static_cast<double>(times.size()),
+      std::ranges::min(times), std::ranges::max(times)};
+  return averages[static_cast<int>(average)];
+}
+
 }  // namespace
 
 GpuBuffers::GpuBuffers(int ordinal, const PerfOptions& options)
     : gpu(ordinal),
-      bytes(std::max<std::size_t>(options.largest_size(), 1)),
+      bytes(std::max<std::size_t>(options.buffer_bytes(), 1)),
       input(gpu.allocate(bytes, options.mappable)),
       output(gpu.allocate(bytes, options.mappable)) {}
 
@@ -65,16 +72,19 @@ Meter::Buffer Meter::allocate(std::size_t bytes, bool mappable) {
   return buffer;
 }
 
-Meter::Meter(const Job& job, const PerfOptions& options, const GpuBuffers* on_gpu)
-    : job_(job),
+Meter::Meter(const Job& world, const Job& group, const PerfOptions& options,
+             const GpuBuffers* on_gpu)
+    : world_(world),
+      job_(group),
+      counts_(world.collect(group.size())[0] == group.size()),
       options_(options),
       on_gpu_(on_gpu),
-      input_(allocate(options.largest_size(), options.mappable && on_gpu == nullptr)),
-      output_(allocate(options.largest_size(), options.mappable && on_gpu == nullptr)),
+      input_(allocate(options.buffer_bytes(), options.mappable && on_gpu == nullptr)),
+      output_(allocate(options.buffer_bytes(), options.mappable && on_gpu == nullptr)),
       expected_(allocate(options.largest_size(), false)) {
   if (on_gpu == nullptr || !options.mappable) return;
   for (std::byte* memory : {on_gpu->input.get(), on_gpu->output.get()})
-    check(ringlet_comm_register(job.comm(), memory, on_gpu->bytes));
+    check(ringlet_comm_register(group.comm(), memory, on_gpu->bytes));
 }
 
 void Meter::deregister() const {
@@ -83,9 +93,12 @@ void Meter::deregister() const {
     check(ringlet_comm_deregister(job_.comm(), memory));
 }
 
-Meter::Places Meter::places(const Call& call, bool in_place, std::byte* input, std::byte* output) {
-  if (!in_place) return {input, output, nullptr};
+Meter::Places Meter::places(const Call& call, bool in_place, std::byte* input,
+                            std::byte* output) const {
   const std::size_t size = size_of(call.series.type);
+  input += options_.unalign * size;
+  output += options_.unalign * size;
+  if (!in_place) return {input, output, nullptr};
   return {output + call.input_offset * size, output + call.output_offset * size, input};
 }
 
@@ -109,18 +122,21 @@ void Meter::finish() const {
   check(ringlet_comm_check(job_.comm()));
 }
 
-double Meter::time_iterations(const Call& call, const Places& places) const {
+Meter::Times Meter::time_iterations(const Call& call, const Places& places) const {
   std::function<void()> once = [&] { iterate(call, places, options_.iterations); };
   if (options_.replays > 0) once = on_gpu_->gpu.capture(once);
   const int times = std::max(options_.replays, 1);
-  job_.barrier();
+  world_.barrier();
+  if (&world_ != &job_) job_.barrier();  // its ranks may leave the first barrier far apart
   const core::Clock::time_point start = core::Clock::now();
   for (int i = 0; i < times; ++i) once();
+  const double cpu_seconds = core::seconds_since(start);
   finish();
   const double seconds = core::seconds_since(start);
   // Dropping a graph may wait for other ranks' kernels on this GPU.
-  job_.barrier();
-  return seconds / times / options_.iterations / options_.grouped;
+  world_.barrier();
+  const double calls = static_cast<double>(times) * options_.iterations * options_.grouped;
+  return {seconds / calls, cpu_seconds / calls};
 }
 
 // A separate pass, because reading the clock and waiting for the GPU would slow the timed loop.
@@ -131,12 +147,12 @@ void Meter::find_percentiles(const Call& call, const Places& places,
     const core::Clock::time_point start = core::Clock::now();
     issue(call, places, options_.grouped);
     finish();
-    seconds = core::seconds_since(start) / options_.grouped;
+    seconds = counts_ ? core::seconds_since(start) / options_.grouped : 0;
   }
   const bool is_message = call.series.collective == core::Collective::send;
   measurement.algorithm = is_message ? "none" : ringlet_comm_algorithm(job_.comm());
   std::vector<double> slowest(own.size());
-  check(ringlet_reduce(job_.comm(), own.data(), slowest.data(), own.size(), RINGLET_FLOAT64,
+  check(ringlet_reduce(world_.comm(), own.data(), slowest.data(), own.size(), RINGLET_FLOAT64,
                        RINGLET_MAX, 0, nullptr, nullptr));
   std::ranges::sort(slowest);
   measurement.median = slowest[(slowest.size() - 1) / 2];
@@ -188,10 +204,11 @@ Measurement Meter::measure(const Call& call, bool in_place) {
                           : host;
 
   struct {
-    double seconds;
+    Times times;
     std::uint64_t wrong;
     WireError error;
-  } own{};
+    std::uint64_t counts;
+  } own{.counts = counts_};
 
   // The checks come first: they also touch the buffers' pages, which must not be timed.
   const int checks = call.series.collective == core::Collective::barrier ? 0 : options_.checks;
@@ -214,19 +231,21 @@ Measurement Meter::measure(const Call& call, bool in_place) {
   measurement.wire = call.wire(job_);
   iterate(call, used, options_.warmups);
   finish();
-  own.seconds = time_iterations(call, used);
+  own.times = time_iterations(call, used);
   find_percentiles(call, used, measurement);
 
   std::uint64_t wrong = 0;
   std::vector<double> times;
-  for (const auto& rank : job_.collect(own)) {
-    times.push_back(rank.seconds);
+  std::vector<double> cpu_times;
+  for (const auto& rank : world_.collect(own)) {
     wrong += rank.wrong;
     measurement.error.add(rank.error);
+    if (rank.counts == 0 && !times.empty()) continue;
+    times.push_back(rank.times.seconds);
+    cpu_times.push_back(rank.times.cpu_seconds);
   }
-  const double averages[] = {times[0], std::reduce(times.begin(), times.end()) / call.ranks,
-                             std::ranges::min(times), std::ranges::max(times)};
-  measurement.seconds = averages[static_cast<int>(options_.average)];
+  measurement.seconds = average_of(times, options_.average);
+  measurement.cpu_seconds = average_of(cpu_times, options_.average);
   // A library that gives wrong results may also have lost this rank's count of them.
   if (checks > 0) measurement.wrong = std::max(wrong, own.wrong);
   return measurement;

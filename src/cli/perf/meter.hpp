@@ -15,6 +15,7 @@ namespace ringlet::cli {
 
 struct Measurement {
   double seconds = 0;                  // for one call, averaged over the ranks as -a says
+  double cpu_seconds = 0;              // the same, until the call returns and not until a GPU ends
   double median = 0;                   // of the slowest rank's time, iteration by iteration
   double tail = 0;                     // the 99th percentile of that
   std::optional<std::uint64_t> wrong;  // elements, on all ranks; nothing if it was not checked
@@ -39,7 +40,8 @@ class Meter {
   static constexpr int buffer_count = 3;
 
   // With `on_gpu` the calls use those buffers, and the host's only stage their contents.
-  Meter(const Job& job, const PerfOptions& options, const GpuBuffers* on_gpu);
+  // The calls are made on `group`. The ranks of all groups, `world`, start and report together.
+  Meter(const Job& world, const Job& group, const PerfOptions& options, const GpuBuffers* on_gpu);
 
   Measurement measure(const Call& call, bool in_place);
   // After the last measurement.
@@ -54,8 +56,13 @@ class Meter {
     std::byte* spare;
   };
 
+  struct Times {
+    double seconds;
+    double cpu_seconds;
+  };
+
   static Buffer allocate(std::size_t bytes, bool mappable);
-  static Places places(const Call& call, bool in_place, std::byte* input, std::byte* output);
+  Places places(const Call& call, bool in_place, std::byte* input, std::byte* output) const;
 
   // On a GPU these two only queue the calls on the stream.
   void issue(const Call& call, const Places& places, int calls) const;
@@ -63,7 +70,7 @@ class Meter {
   // Returns once the calls are complete.
   void finish() const;
 
-  double time_iterations(const Call& call, const Places& places) const;
+  Times time_iterations(const Call& call, const Places& places) const;
   void find_percentiles(const Call& call, const Places& places, Measurement& measurement) const;
 
   // Fills the input and the expected output, and poisons the output.
@@ -71,7 +78,10 @@ class Meter {
   std::uint64_t count_wrong(const Call& call, const Pattern& pattern, const std::byte* output,
                             WireError& error) const;
 
+  const Job& world_;
   const Job& job_;
+  // A group of another size than rank 0's runs another test, so its times are left out.
+  bool counts_;
   const PerfOptions& options_;
   const GpuBuffers* on_gpu_;
   Buffer input_;  // spare in a call in place

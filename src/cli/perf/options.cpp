@@ -18,6 +18,8 @@ using Names = std::vector<std::string>;
 
 constexpr int most_repeats = 1'000'000'000;
 constexpr int most_in_a_process = 256;
+constexpr int most_seconds = 1'000'000;
+constexpr int most_unaligned = 1 << 20;
 
 // Each list is in the order of its enumeration.
 Names collective_names() {
@@ -107,11 +109,30 @@ ringlet_wire_t read_wire_option(const std::string& text, const PerfOptions& opti
         narrows(format, options.type.value_or(Type::float32), options.op.value_or(Op::sum)))) {
     core::refuse(
         "--wire is {}, which serves only all_reduce and reduce_scatter, with -o sum or avg, on a "
-        "wider "
-        "-d among float, half and bfloat16",
+        "wider -d among float, half and bfloat16",
         name_of(format));
   }
   return static_cast<ringlet_wire_t>(static_cast<int>(format) + RINGLET_WIRE_EXACT);
+}
+
+// These choose among NCCL's own kernels. A figure printed under one would describe another test.
+void refuse_nccl_kernels(const PerfArguments& arguments) {
+  if (read_integer("-x", arguments.cta_policy, 0, 2) != 0)
+    core::refuse("-x sets NCCL's CTA policy, which Ringlet does not have; only -x 0 is taken");
+  if (read_integer("-D", arguments.device_implementation, 0, most_repeats) != 0)
+    core::refuse(
+        "-D chooses a kernel on NCCL's device API, which Ringlet does not have; only -D 0 is "
+        "taken");
+  if (arguments.device_ctas)
+    core::refuse("-V sizes a kernel on NCCL's device API, which Ringlet does not have");
+}
+
+// nccl-tests also spells -M as --memory, so that option takes its numbers too.
+enum class MemoryWord { ordinary, mappable, no_report, report };
+
+MemoryWord read_memory(const std::string& text) {
+  if (text == "0" || text == "1") return text == "1" ? MemoryWord::report : MemoryWord::no_report;
+  return static_cast<MemoryWord>(read_choice("--memory", text, {"ordinary", "mappable"}));
 }
 
 }  // namespace
@@ -125,7 +146,7 @@ PerfOptions::PerfOptions(const PerfArguments& arguments)
       type(read_one_or_all<Type>("-d", arguments.type, type_names())),
       op(read_one_or_all<Op>("-o", arguments.op, op_names())),
       on_gpu(read_device(arguments.device)),
-      mappable(read_choice("--memory", arguments.memory, {"ordinary", "mappable"}) == 1 ||
+      mappable(read_memory(arguments.memory) == MemoryWord::mappable ||
                read_integer("-R", arguments.registered, 0, 2) != 0),
       // A GPU rank's proxy and the driver's threads would share its one core.
       bind(arguments.bind ? read_choice("--bind", *arguments.bind, {"core", "none"}) == 0
@@ -136,8 +157,17 @@ PerfOptions::PerfOptions(const PerfArguments& arguments)
       average(static_cast<Average>(read_integer("-a", arguments.average, 0, 3))),
       replays(read_integer("-G", arguments.replays, 0, most_repeats)),
       blocking(read_integer("-z", arguments.blocking, 0, 2) != 0),
+      cycles(read_integer("-N", arguments.cycles, 0, most_repeats)),
+      timestamps(read_integer("-S", arguments.timestamps, 0, 1) != 0),
+      timeout(read_integer("-T", arguments.timeout, 0, most_seconds)),
+      cpu_time(read_integer("-C", arguments.cpu_time, 0, 1) != 0),
+      unalign(read_integer("-u", arguments.unalign, 0, most_unaligned)),
+      memory_report(read_integer("-M", arguments.memory_report, 0, 1) != 0 ||
+                    read_memory(arguments.memory) == MemoryWord::report),
       json(arguments.json) {
   read_integer("-p", arguments.parallel, 0, 1);
+  refuse_nccl_kernels(arguments);
+  if (cycles == 0 && json) core::refuse("-J writes its file at the end, which -N 0 never reaches");
   if (replays > 0 && !on_gpu) core::refuse("-G captures a CUDA graph, which needs --device cuda");
   if (replays > 0 && blocking) core::refuse("-z waits for the GPU, which -G cannot capture");
   if (on_gpu && collective == Collective::barrier)
@@ -176,9 +206,10 @@ std::uint64_t PerfOptions::size_count() const {
   return count;
 }
 
-std::vector<Series> PerfOptions::series(int job_size) const {
-  if (root && *root >= job_size) {
-    core::refuse("-r is {}, but the last rank is {}", *root, job_size - 1);
+std::vector<Series> PerfOptions::series(int group_size) const {
+  if (root && *root >= group_size) {
+    core::refuse("-r is {}, but the last rank{} is {}", *root,
+                 split.is_set() ? " of the smallest group" : "", group_size - 1);
   }
   std::vector<Series> all;
   for (int type_number = 0; type_number < core::type_count; ++type_number) {
@@ -186,7 +217,7 @@ std::vector<Series> PerfOptions::series(int job_size) const {
       Series one{collective, static_cast<Type>(type_number), static_cast<Op>(op_number), 0, wire};
       if (one.type != type.value_or(one.type) || one.op != op.value_or(one.op)) continue;
       if (!has_op(one.type, one.op)) continue;
-      for (one.root = root.value_or(0); one.root <= root.value_or(job_size - 1); ++one.root) {
+      for (one.root = root.value_or(0); one.root <= root.value_or(group_size - 1); ++one.root) {
         all.push_back(one);
       }
     }

@@ -10,6 +10,7 @@
 
 #include "base/signature.hpp"
 #include "base/types.hpp"
+#include "cli/perf/split.hpp"
 
 namespace ringlet::cli {
 
@@ -38,6 +39,15 @@ struct PerfArguments {
   std::string blocking = "0";
   std::string parallel = "0";
   std::string registered = "0";
+  std::string cycles = "1";
+  std::string timestamps = "0";
+  std::string timeout = "0";
+  std::string cpu_time = "0";
+  std::string unalign = "0";
+  std::string memory_report = "0";
+  std::string cta_policy = "0";
+  std::string device_implementation = "0";
+  std::optional<std::string> device_ctas;
   std::optional<std::string> json;
 };
 
@@ -60,8 +70,13 @@ struct PerfOptions {
   std::uint64_t size_after(std::uint64_t bytes) const;
   std::uint64_t largest_size() const;
   std::uint64_t size_count() const;
-  // Refuses a root that a job of that size lacks.
-  std::vector<Series> series(int job_size) const;
+  // The largest size, and room for -u's offset.
+  std::uint64_t buffer_bytes() const { return largest_size() + margin_bytes(); }
+  std::uint64_t margin_bytes() const {
+    return unalign * size_of(type.value_or(core::Type::float64));
+  }
+  // Refuses a root that a group of that size lacks.
+  std::vector<Series> series(int group_size) const;
 
   int ranks_per_process() const { return threads * gpus; }
 
@@ -87,7 +102,15 @@ struct PerfOptions {
   Average average;
   int replays;  // of a graph; 0: none is captured
   bool blocking;
+  int cycles;  // of the whole sweep; 0: until a result is wrong
+  bool timestamps;
+  int timeout;  // seconds; 0: the library's
+  bool cpu_time;
+  std::size_t unalign;  // elements from a page's start to each buffer's
+  bool memory_report;
+  Split split = Split::from_environment();
   std::optional<std::string> json;
+  std::optional<std::uint64_t> shortened_from;  // the last size, if memory cannot hold it
 };
 
 // nccl-tests' names, where it has them.

@@ -1,17 +1,17 @@
 #include "cli/perf/perf.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 #include <deque>
 #include <future>
 
 #include "base/error.hpp"
 #include "base/settings.hpp"
-#include "base/text.hpp"
 #include "cli/arguments.hpp"
 #include "cli/console.hpp"
+#include "cli/perf/room.hpp"
 #include "cli/perf/sweep.hpp"
 #include "cli/run/launch.hpp"
-#include "topology/limits.hpp"
 #include "topology/probe.hpp"
 
 namespace ringlet::cli {
@@ -23,17 +23,6 @@ std::optional<int> launcher_number(const char* name, int least) {
   const std::optional<std::string> text = core::environment_variable(name);
   if (!text) return std::nullopt;
   return read_integer(name, *text, least, RINGLET_MAX_RANKS);
-}
-
-void require_memory(const PerfOptions& options, int local_ranks) {
-  const std::uint64_t available = core::available_memory();
-  const std::uint64_t most = available / Meter::buffer_count / local_ranks;
-  if (options.largest_size() <= most) return;
-  core::refuse(
-      "a size of {} does not fit in memory: this host has {} available for {} buffers ({} a rank); "
-      "keep -e below {}",
-      core::format_bytes(options.largest_size()), core::format_bytes(available),
-      Meter::buffer_count * local_ranks, Meter::buffer_count, core::format_bytes(most));
 }
 
 // Does nothing unless the host's ranks fit on a core each.
@@ -68,11 +57,11 @@ int sweep_on_threads(const PerfOptions& options, const Job& processes,
   return worst;
 }
 
-int run_as_process(const PerfOptions& options) {
+int run_as_process(PerfOptions options) {
   const int each = options.ranks_per_process();
   const std::optional<int> local = launcher_number("LOCAL_RANK", 0);
   const std::optional<int> locals = launcher_number("LOCAL_WORLD_SIZE", 1);
-  require_memory(options, locals.value_or(1) * each);
+  if (options.timeout != 0) setenv("RINGLET_TIMEOUT", std::to_string(options.timeout).c_str(), 1);
   // Before set-up, which is when the library looks at where its ranks run.
   const auto bind = [&](int index) {
     if (options.bind && local && locals) bind_to_own_core(*local * each + index, *locals * each);
@@ -83,6 +72,12 @@ int run_as_process(const PerfOptions& options) {
   std::deque<GpuBuffers> on_gpus;
   const Job job;
   const int first = local.value_or(job.ranks_on_this_host(job.rank())) * each;
+  const int local_ranks = locals.value_or(job.ranks_on_this_host(job.size())) * each;
+  std::uint64_t room = room_on_host(local_ranks);
+  for (int index = 0; index < std::min(each, gpus); ++index)
+    room = std::min(room, room_on_gpu((first + index) % gpus, (local_ranks + gpus - 1) / gpus));
+  // No rank allocates before all have looked.
+  shorten_to_fit(options, std::ranges::min(job.collect(room)));
   for (int index = 0; gpus > 0 && index < each; ++index)
     on_gpus.emplace_back((first + index) % gpus, options);
   if (each > 1) return sweep_on_threads(options, job, on_gpus, bind);
@@ -95,8 +90,8 @@ int run_perf(const PerfOptions& options) {
   if (!options.ranks && started_as_rank()) return run_as_process(options);
   const int processes = options.ranks.value_or(default_ranks);
   // These checks run before the launch too, so that a refusal is printed once and not by each rank.
-  options.series(processes * options.ranks_per_process());
-  require_memory(options, processes * options.ranks_per_process());
+  options.series(options.split.smallest_group(processes) * options.ranks_per_process());
+  require_first_size(options, room_on_host(processes * options.ranks_per_process()));
   if (options.on_gpu && !finds_a_gpu(true)) return exit_failure;
   return launch({.ranks = processes, .function = [&] {
                    setenv("RINGLET_SOCKET_IFNAME", "=lo", 0);  // all ranks are on this host

@@ -2,6 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <ctime>
+#include <map>
+
+#include "base/text.hpp"
+#include "cli/console.hpp"
+
 namespace ringlet::cli {
 namespace {
 
@@ -44,6 +50,47 @@ std::string wire_errors(const std::vector<Row>& rows) {
          text;
 }
 
+std::string timestamp_column(std::string_view text) { return fmt::format("  {:>19}", text); }
+
+std::string local_time() {
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  std::array<char, 32> text{};
+  return {text.data(),
+          std::strftime(text.data(), text.size(), "%Y-%m-%d %H:%M:%S", localtime_r(&now, &parts))};
+}
+
+// How the test differs from what the flags alone would make it.
+std::string remarks(const PerfOptions& options, const std::vector<RankProcess>& processes) {
+  std::string text;
+  if (options.shortened_from) {
+    text += fmt::format("# Reducing maxBytes to {} ({}): memory cannot hold a size of {}\n",
+                        options.max_bytes, core::format_bytes(options.max_bytes),
+                        core::format_bytes(*options.shortened_from));
+  }
+  if (options.unalign != 0)
+    text += fmt::format("# Buffers start {} past an aligned address\n",
+                        counted(options.unalign, "element"));
+  if (options.split.is_set()) {
+    std::map<int, std::size_t> sizes;
+    for (const RankProcess& process : processes) ++sizes[process.group];
+    text +=
+        fmt::format("# {} makes {}; the figures are for one group of {}\n", options.split.source,
+                    counted(sizes.size(), "group"), counted(sizes[processes[0].group], "rank"));
+  }
+  return text;
+}
+
+std::string memory_lines(const MemoryUse& use, bool on_gpu) {
+  const std::string host = fmt::format(
+      "#\n# Host memory, the most of any process: {} after set-up, {} in buffers, {} at the peak\n",
+      core::format_bytes(use.after_set_up), core::format_bytes(use.buffers),
+      core::format_bytes(use.peak));
+  if (!on_gpu) return host;
+  return host + fmt::format("# GPU memory in use, the most of any GPU: {}\n",
+                            core::format_bytes(use.on_gpu));
+}
+
 }  // namespace
 
 Row::Row(const Call& call, std::array<Measurement, 2> measurements, std::string transports)
@@ -67,34 +114,38 @@ std::string PerfReport::header() const {
   std::string text = fmt::format(
       "# Ringlet {}, {} {}memory\n"
       "# nThread {} nGpus {} minBytes {} maxBytes {} step: {} warmup iters: {} iters: {} "
-      "agg iters: {} validation: {} graph: {}\n#\n# Using devices\n",
+      "agg iters: {} validation: {} graph: {}\n{}#\n# Using devices\n",
       label_of(options.collective), options.mappable ? "mappable" : "ordinary",
       options.on_gpu ? "GPU " : "", options.threads, options.gpus, options.min_bytes,
       options.max_bytes, step, options.warmups, options.iterations, options.grouped, options.checks,
-      options.replays);
+      options.replays, remarks(options, processes));
   for (std::size_t rank = 0; rank < processes.size(); ++rank) {
-    const auto& [pid, processor, gpu, gpu_name] = processes[rank];
-    text += fmt::format("#  Rank {:2} Group  0 Pid {:6} on {:>10} {}{}\n", rank, pid, hosts[rank],
+    const auto& [pid, group, processor, gpu, gpu_name] = processes[rank];
+    text += fmt::format("#  Rank {:2} Group {:2} Pid {:6} on {:>10} {}{}\n", rank, group, pid,
+                        hosts[rank],
                         gpu < 0 ? "" : fmt::format("device {:2} [{}] ", gpu, gpu_name.data()),
                         processor < 0 ? "unbound" : fmt::format("processor {}", processor));
   }
-  const std::string names = timing_columns("time", "algbw", "busbw", "#wrong");
+  const std::string names =
+      timing_columns(options.cpu_time ? "cputime" : "time", "algbw", "busbw", "#wrong");
+  const std::string last = options.timestamps ? timestamp_column("timestamp") : "";
   const std::string units = timing_columns("(us)", "(GB/s)", "(GB/s)", "");
   return text + "#\n" +
          heading(left_columns("", "", "", "", "") +
                  fmt::format("{:^34}{:^32}", "out-of-place", "in-place")) +
-         heading(left_columns("size", "count", "type", "redop", "root") + names + names) +
+         heading(left_columns("size", "count", "type", "redop", "root") + names + names + last) +
          heading(left_columns("(B)", "(elements)", "", "", "") + units + units);
 }
 
-std::string PerfReport::line(const Row& row) {
+std::string PerfReport::line(const Row& row) const {
   std::string text = left_columns(row.bytes, row.count, row.type, row.op, row.root);
   for (const Measurement& each : row.measurements) {
-    text += timing_columns(microseconds(each.seconds), fmt::format("{:.2f}", row.bandwidth(each)),
+    text += timing_columns(microseconds(options.cpu_time ? each.cpu_seconds : each.seconds),
+                           fmt::format("{:.2f}", row.bandwidth(each)),
                            fmt::format("{:.2f}", row.bandwidth(each) * row.bus_factor),
                            each.wrong ? std::to_string(*each.wrong) : "N/A");
   }
-  return text + "\n";
+  return text + (options.timestamps ? timestamp_column(local_time()) : "") + "\n";
 }
 
 std::string PerfReport::footer() const {
@@ -113,6 +164,7 @@ std::string PerfReport::footer() const {
                     in.algorithm, row.transports);
   }
   text += wire_errors(rows);
+  if (memory) text += memory_lines(*memory, options.on_gpu);
   return text + fmt::format("#\n# Out of bounds values : {} {}\n# Avg bus bandwidth    : {:g}\n#\n",
                             wrong(), wrong() == 0 ? "OK" : "FAILED", mean_bus_bandwidth());
 }

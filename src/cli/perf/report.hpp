@@ -13,6 +13,7 @@ namespace ringlet::cli {
 
 struct RankProcess {
   int pid;
+  int group;      // its color, under NCCL_TESTS_SPLIT
   int processor;  // the first that it is bound to, or -1
   int gpu;        // or -1
   std::array<char, 64> gpu_name;
@@ -33,14 +34,23 @@ struct Row {
   double bandwidth(const Measurement& measurement) const;
 };
 
+// For -M, in bytes. Each is the most of any process.
+struct MemoryUse {
+  std::uint64_t after_set_up;  // resident on the host
+  std::uint64_t buffers;
+  std::uint64_t peak;    // resident on the host
+  std::uint64_t on_gpu;  // at the end, other programs' included
+};
+
 struct PerfReport {
   const PerfOptions& options;
   std::vector<std::string> hosts;  // both by rank
   std::vector<RankProcess> processes;
   std::vector<Row> rows = {};
+  std::optional<MemoryUse> memory = {};
 
   std::string header() const;
-  static std::string line(const Row& row);
+  std::string line(const Row& row) const;
   // Columns that nccl-tests lacks are printed here as comment lines, which its parsers skip.
   std::string footer() const;
   // With nccl-tests' names.

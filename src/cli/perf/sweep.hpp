@@ -6,6 +6,6 @@
 namespace ringlet::cli {
 
 // Gives the exit status. `on_gpu` is null for a sweep in host memory.
-int sweep(const PerfOptions& options, const Job& job, const GpuBuffers* on_gpu);
+int sweep(const PerfOptions& options, const Job& world, const GpuBuffers* on_gpu);
 
 }  // namespace ringlet::cli
