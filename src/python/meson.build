@@ -2,9 +2,11 @@
 # and scripts/stage-package makes it without a wheel.
 #
 #   ringlet/                the Python sources
+#     _native.*.so          the array API's compiled half, from arrays/
 #     backend/              the c10d backend's sources, compiled on first use
 #     backend/variables/    the reading of NCCL's variables, which it shares with libnccl.so.2
 #     bin/ringlet           the command
+#     compiled/             that backend for some releases of PyTorch, if scripts/build-wheel made it
 #     include/ringlet/      the public headers
 #     lib/libringlet*.so.0  the library, and the reducer
 #     lib/ringlet/          the modules that it loads
@@ -35,7 +37,21 @@ install_subdir('backend', install_dir: package_dir, install_tag: wheel_tag)
 install_subdir('../nccl/variables', install_dir: package_dir / 'backend', install_tag: wheel_tag)
 install_subdir('../../include/ringlet', install_dir: package_dir / 'include', install_tag: wheel_tag)
 
-relocate = [python, files('relocate.py'), find_program('patchelf'), '@INPUT@', '@OUTPUT@']
+subdir('arrays')
+
+patchelf = find_program('patchelf', dirs: fs.parent(python.full_path()))
+relocate = [python, files('relocate.py'), patchelf, '@INPUT@', '@OUTPUT@']
+# With a RUNPATH the loader would ignore the interpreter's RPATH, and take the system's libstdc++ in
+# place of Conda's. A PyTorch that is imported later may need the newer one.
+custom_target(
+  'wheel_native',
+  input: native_module,
+  output: '@PLAINNAME@',
+  command: [relocate, '$ORIGIN/lib', '--force-rpath'],
+  install: true,
+  install_dir: package_dir,
+  install_tag: wheel_tag,
+)
 # A wheel holds no symbolic links, so the library's file is named for its SONAME.
 foreach library : [ringlet_lib, ddp_lib]
   custom_target(

@@ -32,6 +32,9 @@ def register() -> None:
             dist.Backend.register_backend(NAME, _create, extended_api=True, devices=["cpu", "cuda"])
             _wrap_pytorch(dist)
             _recorder.extend_dumps()
+        # It is there only if the program has used the array API before importing PyTorch.
+        if operator := sys.modules.get("ringlet._operator"):
+            operator.define()
     except Exception as error:
         warnings.warn(f"Ringlet cannot register its PyTorch backend: {error!r}", stacklevel=2)
 
