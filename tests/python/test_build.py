@@ -109,7 +109,23 @@ def test_an_old_pytorch_is_refused(monkeypatch):
         _build.Recipe.for_running_pytorch()
 
 
-def test_a_damaged_file_is_named(cache):
+def test_a_backend_in_the_wheel_needs_no_compiler_and_no_cache(
+    cache, recipe, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(_extension, "COMPILED_BACKENDS", tmp_path)
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    carried = dataclasses.replace(recipe, pytorch_version="2.99.0+cu130")
+    write(tmp_path / carried.file_name())
+    assert _extension.provide(carried) == tmp_path / carried.file_name()
+    assert not cache.exists()
+    with pytest.raises(RuntimeError, match=r"(?s)CXX=no-such.*builds of PyTorch: 2\.99\.0\+cu130"):
+        _extension.provide(recipe)
+    monkeypatch.delenv("CXX")
+    assert _extension.provide(recipe).parent == cache
+
+
+def test_a_damaged_file_is_named(cache, monkeypatch):
+    monkeypatch.setattr(_extension, "COMPILED_BACKENDS", cache / "none")
     _cache.provide(_build.Recipe.for_running_pytorch().file_name(), write)
     with pytest.raises(RuntimeError, match=r"Delete .*spaces/backend-torch"):
         _extension._build_and_import()

@@ -1,4 +1,4 @@
-"""Loads the compiled backend, building it first if the cache lacks it."""
+"""Loads the compiled backend, building it first if neither the wheel nor the cache has it."""
 
 import atexit
 import ctypes
@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from ringlet import _build, _cache
-from ringlet._files import libraries
+from ringlet._files import COMPILED_BACKENDS, libraries
 
 _lock = threading.Lock()
 _module: ModuleType | None = None
@@ -23,6 +23,23 @@ def load() -> ModuleType:
         return _module
 
 
+def provide(recipe: _build.Recipe) -> Path:
+    """The compiled backend. Its name says which build of PyTorch and which sources it is for."""
+    name = recipe.file_name()
+    if (COMPILED_BACKENDS / name).is_file():
+        return COMPILED_BACKENDS / name
+    try:
+        return _cache.provide(name, recipe.build)
+    except RuntimeError as error:
+        others = sorted(path.name.split("-")[1] for path in COMPILED_BACKENDS.glob("backend-*"))
+        if not others:
+            raise
+        raise RuntimeError(
+            f"{error}\nThis wheel has the backend compiled already, but only for other builds of "
+            f"PyTorch: {', '.join(other.removeprefix('torch') for other in others)}."
+        ) from None
+
+
 def _build_and_import() -> ModuleType:
     recipe = _build.Recipe.for_running_pytorch()
     # The backend names its libraries by SONAME alone and finds them already loaded, so one cached
@@ -32,7 +49,7 @@ def _build_and_import() -> ModuleType:
             ctypes.CDLL(str(library))
     except OSError as error:
         raise RuntimeError(f"Ringlet cannot load its library: {error}") from None
-    path = _cache.provide(recipe.file_name(), recipe.build)
+    path = provide(recipe)
     try:
         return _import(path)
     except ImportError as error:

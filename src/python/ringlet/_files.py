@@ -5,6 +5,7 @@ from pathlib import Path
 _PACKAGE = Path(__file__).resolve().parent
 
 BACKEND_SOURCES = _PACKAGE / "backend"
+COMPILED_BACKENDS = _PACKAGE / "compiled"  # scripts/build-wheel fills it
 COMMAND = _PACKAGE / "bin" / "ringlet"
 
 
