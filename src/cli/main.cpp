@@ -210,7 +210,7 @@ int run_command(Words words) {
   std::string pid;
   CLI::App& status = *app.add_subcommand("status", "Show what each rank of a running job is doing");
   status.add_option("pid", pid, "The process of any rank on this host")->required();
-  const CLI::App& doctor = *app.add_subcommand("doctor", "Try each transport on this host");
+  const CLI::App& doctor = *app.add_subcommand("doctor", "Check the transports and limits here");
   std::string tuning_file = "ringlet-tuning.json";
   CLI::App& tune = *app.add_subcommand("tune", "Measure the links' costs for the planner");
   add(tune, "file", "FILE", tuning_file, "Where to write them");

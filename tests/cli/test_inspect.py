@@ -64,6 +64,17 @@ def test_doctor_tries_each_transport_and_advises() -> None:
     assert re.search(r"^shm +does not work: ", limited.stdout, re.M)
 
 
+def test_doctor_shows_the_limits_that_a_rank_would_have() -> None:
+    def under(*limits: str) -> str:
+        words = ["prlimit", *limits, RINGLET, "doctor"]
+        return subprocess.check_output(words, env=environment(), text=True)
+
+    low = under("--nofile=100:200", "--memlock=65536")
+    assert re.search(r"^files +low: 200 may be open\n +.*ulimit -Hn", low, re.M)
+    assert re.search(r"^memlock +limited: 64 KiB may be locked\n +.*ulimit -l", low, re.M)
+    assert re.search(r"^files +enough: 4096 may be open$", under("--nofile=100:4096"), re.M)
+
+
 def test_ranks_share_a_trace_and_later_jobs_add_to_it(tmp_path: Path) -> None:
     path = tmp_path / 'a "trace".json'
     for collective in ("broadcast", "sendrecv"):

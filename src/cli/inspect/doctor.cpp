@@ -1,9 +1,11 @@
 #include <fmt/core.h>
+#include <sys/resource.h>
 
 #include <future>
 #include <numeric>
 #include <ringlet/ringlet.hpp>
 
+#include "base/text.hpp"
 #include "cli/console.hpp"
 #include "cli/inspect/inspect.hpp"
 
@@ -55,16 +57,44 @@ void allocate_on_gpu() {
   check(ringlet_mem_free(memory));
 }
 
+// ringlet/_doctor.py lays out its findings in the same way.
+void report(const char* name, const std::string& finding, const char* advice = nullptr) {
+  print(fmt::format("{:<9}{}\n", name, finding));
+  if (advice != nullptr) print(fmt::format("{:<9}{}\n", "", advice));
+}
+
 bool works(const Subject& subject, const char* success, const std::function<void()>& trial) {
   try {
     trial();
   } catch (const std::runtime_error& error) {
-    print(fmt::format("{:<6} does not work: {}\n       {}\n", subject.name, error.what(),
-                      subject.advice));
+    report(subject.name, fmt::format("does not work: {}", error.what()), subject.advice);
     return false;
   }
-  print(fmt::format("{:<6} {}\n", subject.name, success));
+  report(subject.name, success);
   return true;
+}
+
+rlim_t limit_of(int resource) {
+  rlimit limit{};
+  getrlimit(resource, &limit);
+  return limit.rlim_cur;
+}
+
+// After a trial, because the library raises its own limit as far as it may.
+void report_descriptors() {
+  constexpr rlim_t ample = 4096;
+  const rlim_t files = limit_of(RLIMIT_NOFILE);
+  if (files >= ample) return report("files", fmt::format("enough: {} may be open", files));
+  report("files", fmt::format("low: {} may be open", files),
+         "A rank needs 3 for each process on its host, and 1 or more for each TCP link of each "
+         "communicator. For a large job, raise `ulimit -Hn`.");
+}
+
+void report_locked_memory() {
+  const rlim_t bytes = limit_of(RLIMIT_MEMLOCK);
+  if (bytes == RLIM_INFINITY) return report("memlock", "enough: unlimited");
+  report("memlock", fmt::format("limited: {} may be locked", core::format_bytes(bytes)),
+         "Only RDMA needs more, some MiB for each link. For that, set `ulimit -l unlimited`.");
 }
 
 }  // namespace
@@ -75,6 +105,8 @@ int run_doctor() {
   for (const Subject& transport : transports)
     any |= works(transport, "works", [&] { all_reduce_over(transport.name); });
   works(cuda, "works: GPU 0 loaded the kernels and gave memory", allocate_on_gpu);
+  report_descriptors();
+  report_locked_memory();
   return any ? 0 : exit_failure;
 }
 

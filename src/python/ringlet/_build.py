@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 from ringlet._files import BACKEND_SOURCES, include_dir, libraries
@@ -96,6 +97,17 @@ class Recipe:
                 f"Ringlet needs {header} to compile its PyTorch backend, and it is not in "
                 f"{', '.join(map(str, folders))}. Install {package}."
             )
+
+
+def try_compiler() -> str:
+    """Gives the compiler's command, if it takes C++20 and finds Python's headers."""
+    compiler, headers = _find_compiler(), sysconfig.get_path("include", "posix_prefix")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "trial.cpp").write_text(
+            "#include <Python.h>\n#include <concepts>\nstatic_assert(std::integral<Py_ssize_t>);\n"
+        )
+        _run([*compiler, *_FLAGS, f"-I{headers}", "-fsyntax-only", "trial.cpp"], Path(folder))
+    return shlex.join(compiler)
 
 
 def _loaded_libraries() -> tuple[Path, ...]:

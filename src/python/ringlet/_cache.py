@@ -23,6 +23,11 @@ def provide(name: str, build: Callable[[Path], None]) -> Path:
     return target
 
 
+def folder() -> Path:
+    """Where a new file would go. Raises if none can be written."""
+    return _writable_folder(_preferred_folder())
+
+
 def _preferred_folder() -> Path:
     if chosen := os.environ.get("RINGLET_CACHE_DIR", "").strip():
         return Path(os.path.expanduser(chosen)).absolute()
@@ -50,13 +55,13 @@ def _writable_folder(preferred: Path) -> Path:
 def _private_folder() -> Path | None:
     """A temporary folder that no other user can write to, since code is loaded from it."""
     try:
-        folder = Path(tempfile.gettempdir()) / f"ringlet-{os.getuid()}"
-        folder.mkdir(mode=0o700, exist_ok=True)
-        status = folder.lstat()
+        path = Path(tempfile.gettempdir()) / f"ringlet-{os.getuid()}"
+        path.mkdir(mode=0o700, exist_ok=True)
+        status = path.lstat()
     except OSError:
         return None
     private = status.st_uid == os.getuid() and not status.st_mode & 0o022
-    return folder if private and stat.S_ISDIR(status.st_mode) else None
+    return path if private and stat.S_ISDIR(status.st_mode) else None
 
 
 @contextlib.contextmanager
@@ -73,8 +78,8 @@ def _locked(path: Path) -> Iterator[None]:
 
 def _build_and_publish(target: Path, build: Callable[[Path], None]) -> None:
     # A fresh folder each time, because a killed builder's compiler may still be writing to its own.
-    with tempfile.TemporaryDirectory(prefix=f"{target.name}.build-", dir=target.parent) as folder:
-        built = Path(folder) / target.name
+    with tempfile.TemporaryDirectory(prefix=f"{target.name}.build-", dir=target.parent) as fresh:
+        built = Path(fresh) / target.name
         build(built)
         with built.open("rb") as file:
             os.fsync(file.fileno())
