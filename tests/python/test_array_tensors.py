@@ -40,15 +40,9 @@ def test_tensors_of_each_type_are_reduced_where_they_lie():
     expect_same(tensor, total("c"))
 
 
-def freed():
-    tensor = torch.ones(4)
+def freed(offset):
+    tensor = torch.ones(4)[offset:]
     tensor.untyped_storage().resize_(0)
-    return tensor
-
-
-def shortened():
-    tensor = torch.ones(4)[2:]
-    tensor.untyped_storage().resize_(12)
     return tensor
 
 
@@ -63,8 +57,8 @@ def shortened():
         (lambda: torch.ones(3).to_sparse(), "cannot be shared"),
         (lambda: torch.ones(3, device="meta"), "cannot be shared"),
         (lambda: torch._efficientzerotensor(3), "(has no memory|cannot be shared)"),
-        (freed, "(has no memory|cannot be shared)"),
-        (shortened, "reaches past its storage"),
+        (lambda: freed(0), "(has no memory|cannot be shared)"),
+        (lambda: freed(2), "(has no memory|cannot be shared)"),
     ],
 )
 def test_a_tensor_whose_memory_is_not_its_values_is_refused(make, fault):
@@ -84,9 +78,16 @@ def test_autograd_learns_that_a_tensor_was_written():
         loss.backward()
 
 
+def test_a_group_keeps_its_temporary_tensors():
+    comm, out = ringlet.Communicator.alone(), torch.zeros(1 << 24)
+    with ringlet.group():
+        comm.all_reduce(torch.ones(1 << 24), out=out)  # so large that freeing it unmaps it
+    assert out.all()
+
+
 def test_a_pending_call_keeps_memory_that_its_tensor_has_given_up():
     with ringlet.Communicator.alone() as comm:
-        tensor = torch.zeros(1 << 24)  # so large that freeing it unmaps it
+        tensor = torch.zeros(1 << 24)
         request = comm.recv(tensor, 0, async_op=True)
         tensor.data = torch.zeros(1)
         gc.collect()

@@ -24,8 +24,12 @@ std::vector<std::size_t> read_list(nb::handle list, const std::string& name, int
 template <typename Value>
 Value read_choice(nb::handle given, const char* name, Value first, Value last,
                   const char* (*name_of)(Value)) {
-  for (int value = first; value <= last && PyUnicode_Check(given.ptr()) != 0; ++value) {
-    if (PyUnicode_CompareWithASCIIString(given.ptr(), name_of(static_cast<Value>(value))) == 0)
+  Py_ssize_t size = 0;
+  const char* const text =
+      PyUnicode_Check(given.ptr()) != 0 ? PyUnicode_AsUTF8AndSize(given.ptr(), &size) : "";
+  if (text == nullptr) throw nb::python_error();
+  for (int value = first; value <= last; ++value) {
+    if (std::string_view(text, size) == name_of(static_cast<Value>(value)))
       return static_cast<Value>(value);
   }
   std::string names = name_of(first);

@@ -68,7 +68,7 @@ void Array::take(nb::handle object, const char* argument, bool is_written, Strea
   stream = given;
   const ArrayClass type = class_of(object);
   if (type.api != nullptr) {
-    take_exchanged(object, *type.api);
+    take_exchanged(object, *type.api, type.is_pytorch);
   } else if (!take_buffer(object)) {
     take_capsule(object);
   }
@@ -81,7 +81,13 @@ void Array::take(nb::handle object, const char* argument, bool is_written, Strea
   if (gpu == on_host && given) refuse_as("is in host memory, where a stream has no meaning");
   if (gpu != on_host && !stream)
     refuse_as("is on a GPU, and its library names no current stream; pass stream=");
-  if (type.is_pytorch) storage_ = admit_tensor(object, *this, is_written);
+  if (!type.is_pytorch) return;
+  admit_tensor(object, *this, is_written);
+  tensor_ = object;
+}
+
+void Array::retain() {
+  if (tensor_.is_valid()) storage_ = storage_of(std::exchange(tensor_, {}));
 }
 
 void Array::refuse_as(const std::string& fault) const { refuse(name + (" " + fault)); }
@@ -91,9 +97,15 @@ void Array::refuse_for(const nb::python_error& error) const {
   refuse_as("cannot be shared by its library: " + reason.substr(0, reason.find('\n')));
 }
 
-void Array::take_exchanged(nb::handle object, const dlpack::ExchangeApi& api) {
-  if (api.export_tensor(object.ptr(), &exchanged_) != 0) refuse_for(nb::python_error());
-  describe(*exchanged_);
+// With `is_held` the caller holds the memory in another way, so the quicker view is enough.
+void Array::take_exchanged(nb::handle object, const dlpack::ExchangeApi& api, bool is_held) {
+  if (dlpack::Tensor view; is_held && api.view_tensor != nullptr) {
+    if (api.view_tensor(object.ptr(), &view) != 0) refuse_for(nb::python_error());
+    describe(view);
+  } else {
+    if (api.export_tensor(object.ptr(), &exchanged_) != 0) refuse_for(nb::python_error());
+    describe(*exchanged_);
+  }
   if (gpu == on_host || stream) return;
   void* current = nullptr;
   if (api.current_stream(nb::device::cuda::value, gpu, &current) != 0)

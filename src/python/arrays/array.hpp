@@ -1,4 +1,4 @@
-// The memory of a Python array, of any library, which is held until the Array is dropped.
+// The memory of a Python array, of any library, which is held while a call uses it.
 //
 // Nothing is ever copied. An array whose memory is not its values, packed in row-major order, is
 // refused with its argument's name.
@@ -30,6 +30,8 @@ class Array {
   // At most once. `given` is the stream that the program has named for the call.
   void take(nb::handle object, const char* argument, bool is_written, Stream given);
 
+  // For a call that outlasts its caller, before that returns.
+  void retain();
   // Lets go of the memory.
   void release();
 
@@ -48,7 +50,7 @@ class Array {
   [[noreturn]] void refuse_as(const std::string& fault) const;
   [[noreturn]] void refuse_for(const nb::python_error& error) const;
 
-  void take_exchanged(nb::handle object, const dlpack::ExchangeApi& api);
+  void take_exchanged(nb::handle object, const dlpack::ExchangeApi& api, bool is_held);
   bool take_buffer(nb::handle object);
   void take_capsule(nb::handle object);
   void describe(const dlpack::ManagedTensor& managed);
@@ -56,11 +58,12 @@ class Array {
 
   bool read_only_ = false;
   bool packed_ = true;
-  // One of these three holds the memory.
+  // One of these holds the memory.
   Py_buffer buffer_{};
   dlpack::ManagedTensor* exchanged_ = nullptr;
   nb::object capsule_;
-  nb::object storage_;  // a tensor's, which the program may replace by assigning to `data`
+  nb::object storage_;
+  nb::handle tensor_;  // PyTorch's, which the caller holds until retain() takes its storage
 };
 
 }  // namespace ringlet::python

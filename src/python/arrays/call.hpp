@@ -28,6 +28,12 @@ class Call {
   // After the operator. None leaves the format to RINGLET_WIRE.
   void travel_as(nb::handle wire);
 
+  // For a call that is asynchronous or in a group, before it is begun or listed.
+  void retain() {
+    input_.retain();
+    output_.retain();
+  }
+
   // In place, the input is the output.
   const Array& input() const { return input_ ? input_ : output_; }
   const Array& output() const { return output_; }

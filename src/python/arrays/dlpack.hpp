@@ -33,7 +33,7 @@ struct ManagedTensor {
   Tensor tensor;
 };
 
-// An array class's __dlpack_c_exchange_api__, which is some twenty times as quick as __dlpack__.
+// An array class's __dlpack_c_exchange_api__, which runs no Python code, as __dlpack__ does.
 // Each function gives 0, or sets Python's exception.
 struct ExchangeApi {
   Version version;
@@ -41,7 +41,7 @@ struct ExchangeApi {
   void* allocate;
   int (*export_tensor)(void* object, ManagedTensor** tensor);
   void* import_tensor;
-  void* view_tensor;
+  int (*view_tensor)(void* object, Tensor* tensor);  // may be null, and holds nothing
   int (*current_stream)(std::int32_t device_type, std::int32_t device, void** stream);
 };
 

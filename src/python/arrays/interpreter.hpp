@@ -78,14 +78,14 @@ class Interruption {
 
   // The interrupted thread holds a progress lock, so a handler that waited could never be served.
   static void refuse_inside_handler() {
-    if (in_handler_)
+    if (in_handler_ && gettid() == getpid())
       refuse_usage("a signal handler that interrupts a blocking call may only abort");
   }
 
  private:
   static int ask(void* context);
 
-  static inline thread_local bool in_handler_ = false;
+  static inline bool in_handler_ = false;  // of the main thread
   std::exception_ptr raised_;
 };
 

@@ -33,5 +33,6 @@ native_module = python.extension_module(
   'tensors.cpp',
   link_with: nanobind_lib,
   dependencies: [nanobind_dep, ringlet_dep, threads_dep],
-  override_options: cpp20 + ['optimization=2'],
+  # As one unit, a small call's many short functions are inlined, and nanobind is parsed once.
+  override_options: cpp20 + ['optimization=2', 'unity=on', 'unity_size=100'],
 )

@@ -154,7 +154,9 @@ class Queue {
 
 nb::object submit(Handle& handle, SharedCall call) {
   const SharedComm comm = handle.open();
-  if (const nb::object group = current_group(); group.is_valid()) {
+  const nb::object group = current_group();
+  if (group.is_valid() || call->asynchronous) call->retain();
+  if (group.is_valid()) {
     const Request request{std::move(call), nb::find(handle)};
     nb::cast<Group&>(group).parts.push_back(request);
     return nb::cast(request);

@@ -3,20 +3,31 @@
 namespace ringlet::python {
 namespace {
 
-// The names and functions that each call needs. They are never released.
+nb::handle keep(nb::handle owner, const char* name) { return nb::getattr(owner, name).release(); }
+
+// What each call needs, looked up once. None of it is ever released.
 struct PyTorch {
   explicit PyTorch(nb::handle torch)
-      : is_grad_enabled(nb::object(torch.attr("is_grad_enabled")).release()),
-        increment_version(nb::object(torch.attr("_C").attr("_increment_version")).release()) {}
+      : tensor_class(keep(torch, "Tensor")),
+        is_grad_enabled(keep(torch, "is_grad_enabled")),
+        increment_version(keep(keep(torch, "_C"), "_increment_version")) {}
 
+  bool requires_grad(nb::handle tensor) const {
+    PyObject* const property = requires_grad_property.ptr();
+    const nb::object value =
+        nb::steal(Py_TYPE(property)->tp_descr_get(property, tensor.ptr(), nullptr));
+    if (!value.is_valid()) throw nb::python_error();
+    return value.is(Py_True);
+  }
+
+  nb::handle tensor_class;
   nb::handle is_grad_enabled;
   nb::handle increment_version;
-  nb::handle requires_grad = PyUnicode_InternFromString("requires_grad");
-  nb::handle is_neg = PyUnicode_InternFromString("is_neg");
-  nb::handle is_conj = PyUnicode_InternFromString("is_conj");
-  nb::handle untyped_storage = PyUnicode_InternFromString("untyped_storage");
-  nb::handle nbytes = PyUnicode_InternFromString("nbytes");
-  nb::handle storage_offset = PyUnicode_InternFromString("storage_offset");
+  nb::handle requires_grad_property = keep(tensor_class, "requires_grad");
+  nb::handle is_neg = keep(tensor_class, "is_neg");
+  nb::handle is_conj = keep(tensor_class, "is_conj");
+  nb::handle untyped_storage = keep(tensor_class, "untyped_storage");
+  nb::handle storage_offset = keep(tensor_class, "storage_offset");
 };
 
 std::optional<PyTorch> pytorch;
@@ -30,24 +41,24 @@ bool is_pytorch_tensor(nb::handle object) {
   return true;
 }
 
-nb::object admit_tensor(nb::handle tensor, const Array& array, bool is_written) {
+void admit_tensor(nb::handle tensor, const Array& array, bool is_written) {
   const PyTorch& torch = *pytorch;
   const auto refuse_as = [&](const char* fault) { refuse(array.name + std::string(fault)); };
-  if (tensor.attr(torch.requires_grad).is(Py_True) && torch.is_grad_enabled().is(Py_True))
+  if (torch.requires_grad(tensor) && torch.is_grad_enabled().is(Py_True))
     refuse_as(" requires grad, but autograd cannot follow a call; detach it, or use no_grad()");
-  if (tensor.attr(torch.is_neg)().is(Py_True))
+  if (torch.is_neg(tensor).is(Py_True))
     refuse_as(" is a lazily negated view; pass its resolve_neg()");
-  if (array.element.parts == 2 && tensor.attr(torch.is_conj)().is(Py_True))
+  if (array.element.parts == 2 && torch.is_conj(tensor).is(Py_True))
     refuse_as(" is a lazily conjugated view; pass its resolve_conj()");
 
-  // FSDP, for one, frees a storage under its tensors.
-  nb::object storage = tensor.attr(torch.untyped_storage)();
-  const auto held = nb::cast<std::size_t>(storage.attr(torch.nbytes)());
-  const auto offset = nb::cast<std::size_t>(tensor.attr(torch.storage_offset)());
-  if (array.size > 0 && held < (offset + array.size) * array.element.bytes())
-    refuse_as(" reaches past its storage: was that freed or resized?");
+  // FSDP, for one, frees a storage under its tensors. Their addresses then count from null.
+  const auto offset = nb::cast<std::size_t>(torch.storage_offset(tensor));
+  if (array.size > 0 &&
+      reinterpret_cast<std::uintptr_t>(array.data) == offset * array.element.bytes())
+    refuse_as(" has no memory: was its storage freed?");
   if (is_written) torch.increment_version(nb::make_tuple(tensor));
-  return storage;
 }
+
+nb::object storage_of(nb::handle tensor) { return pytorch->untyped_storage(tensor); }
 
 }  // namespace ringlet::python

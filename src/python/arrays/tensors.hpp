@@ -10,7 +10,9 @@ bool is_pytorch_tensor(nb::handle object);
 
 // Refuses a tensor whose memory is not its values, or whose gradient would be wrong. For one that
 // is written, it tells autograd that the values change. `array` describes the tensor's memory.
-// Gives the tensor's storage.
-nb::object admit_tensor(nb::handle tensor, const Array& array, bool is_written);
+void admit_tensor(nb::handle tensor, const Array& array, bool is_written);
+
+// What holds its memory. The tensor itself does not, since the program may give it another.
+nb::object storage_of(nb::handle tensor);
 
 }  // namespace ringlet::python
