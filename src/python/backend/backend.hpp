@@ -242,7 +242,7 @@ class Backend final : public c10d::Backend {
   WorkPointer run(const Launch& launch, Buffers& buffers, Start start) {
     buffers.profile(aliases_.of(buffers.stream().has_value()), launch.kind);
     if (Recorder::instance().is_on())
-      buffers.entries = {entry_for(launch, buffers.inputs(), buffers.reported())};
+      buffers.entries.push_back(entry_for(launch, buffers.inputs(), buffers.reported()));
     return launcher_.run(launch, buffers, std::move(start));
   }
 

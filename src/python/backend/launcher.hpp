@@ -47,6 +47,7 @@ class Launcher {
   // This thread's calls are kept until end_batch(). An unended batch is dropped.
   void start_batch() {
     cancel_batch();
+    has_batched_.store(true, std::memory_order_relaxed);
     const std::lock_guard lock(mutex_);
     batches_.try_emplace(std::this_thread::get_id());
   }
@@ -91,6 +92,7 @@ class Launcher {
   using Batches = std::map<std::thread::id, Batch>;
 
   Batch* open_batch() {
+    if (!has_batched_.load(std::memory_order_relaxed)) return nullptr;
     const std::lock_guard lock(mutex_);
     const auto found = batches_.find(std::this_thread::get_id());
     return found == batches_.end() ? nullptr : &found->second;
@@ -241,6 +243,8 @@ class Launcher {
   const Aliases aliases_;
   const bool blocks_in_wait_ = aliases_.blocks_in_wait();
   std::atomic<uint64_t> messages_ = 0;
+  // Spares most programs the mutex. A thread asks only about its own batch, so it needs no order.
+  std::atomic<bool> has_batched_ = false;
   std::mutex mutex_;  // for the map; a batch belongs to its thread
   Batches batches_;
 };

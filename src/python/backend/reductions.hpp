@@ -25,7 +25,13 @@ inline WorkPointer Backend::all_reduce_each(OpType kind, at::TensorList tensors,
 inline WorkPointer Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
   const at::Tensor& tensor = only("all_reduce's tensor list", tensors);
   if (tensor.is_sparse()) return allreduce_sparse(tensors, options);
-  return all_reduce_each(OpType::ALLREDUCE, tensor, options);
+  const ringlet_op_t op = reduction(options.reduceOp, tensor.scalar_type());
+  Buffers buffers;
+  const Span span = buffers.in_place(tensor);
+  return run(describe_reduction(OpType::ALLREDUCE, options, buffers), buffers, [=](Context c) {
+    return ringlet_all_reduce(c.comm, span.data, span.data, span.count, span.type, op, c.options,
+                              c.request);
+  });
 }
 
 inline WorkPointer Backend::allreduce_coalesced(Tensors& tensors,
