@@ -76,7 +76,8 @@ def test_pytorchs_helper_changes_the_timeout():
 @on_ranks(2)
 def test_sequence_numbers_count_the_collectives_that_started():
     world, gloo = dist.group.WORLD, dist.new_group(backend="gloo")
-    world._set_sequence_number_for_group()
+    if hasattr(world, "_set_sequence_number_for_group"):  # the newest releases have none
+        world._set_sequence_number_for_group()
     before = [group._get_sequence_number_for_group() for group in (world, gloo)]
     summed(world), summed(world), summed(gloo)
     dist.send(torch.ones(1), 1) if rank() == 0 else dist.recv(torch.ones(1), 0)

@@ -1,5 +1,6 @@
 """RINGLET_REPLACE: programs that know nothing of Ringlet."""
 
+import importlib.metadata
 import importlib.util
 import json
 import sys
@@ -49,6 +50,16 @@ def test_only_what_is_named_is_replaced():
     join_as("cpu:gloo,cuda:nccl", RINGLET_REPLACE="nccl")
     backends = [dist.group.WORLD._get_backend(torch.device(each)) for each in ("cpu", "cuda")]
     assert [backend.name() for backend in backends] == ["gloo", "ringlet"]
+
+
+@on_ranks(1, join=False)
+def test_each_of_pytorchs_backends_for_nccl_is_replaced():
+    join_as("nccl")
+    offered = importlib.metadata.entry_points(group="torch.distributed.backends").names
+    for name in {"nccl", "nccl2", "nccl-lazy"} & {"nccl", *offered}:
+        group = dist.new_group(backend=name)
+        assert group._get_backend(torch.device("cuda")).name() == "ringlet"
+        assert dist.get_backend(group) == name
 
 
 def test_the_setting_is_read_as_people_type_it(monkeypatch):

@@ -18,6 +18,11 @@ def replaced_names() -> set[str]:
     return names
 
 
+def family_of(name: str) -> str:
+    """Newer releases have several backends for NCCL, and RINGLET_REPLACE=nccl names them all."""
+    return "nccl" if name in ("nccl2", "nccl-lazy", "nccl-legacy", "nccl4py") else name
+
+
 def backends_by_device(backend: Any) -> dict[str, str]:
     """What a request such as "gloo" or "cpu:gloo,cuda:nccl" asks for on each type of device."""
     from torch.distributed import BackendConfig

@@ -4,7 +4,7 @@ import os
 import re
 from typing import Any
 
-from ringlet._names import NAME, backends_by_device, replaced_names
+from ringlet._names import NAME, backends_by_device, family_of, replaced_names
 
 
 def init_process_group(original: Any, arguments: dict[str, Any]) -> Any:
@@ -21,7 +21,7 @@ def _is_ringlet(backend: object) -> bool:
     replaced = replaced_names()
     if not replaced:
         return NAME in str(backend).lower()
-    return not {NAME, *replaced}.isdisjoint(backends_by_device(backend).values())
+    return not {NAME, *replaced}.isdisjoint(map(family_of, backends_by_device(backend).values()))
 
 
 def _check_address(address: str) -> None:

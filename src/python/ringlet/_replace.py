@@ -7,7 +7,7 @@ it. The backend's ``name()`` says "ringlet".
 import contextvars
 from typing import Any
 
-from ringlet._names import NAME, backends_by_device, replaced_names
+from ringlet._names import NAME, backends_by_device, family_of, replaced_names
 
 # What the program called the backend that is being made, on the CPU and on a GPU.
 aliases = contextvars.ContextVar("aliases", default=(NAME, NAME))
@@ -18,13 +18,15 @@ def make_group(original: Any, arguments: dict[str, Any]) -> Any:
 
     asked, replaced = arguments["backend"], replaced_names()
     wanted = backends_by_device(asked)
-    given = {device: NAME if name in replaced else name for device, name in wanted.items()}
+    given = {
+        device: NAME if family_of(name) in replaced else name for device, name in wanted.items()
+    }
     if given == wanted:
         return original(**arguments)
 
     pairs = ",".join(f"{device}:{name}" for device, name in given.items())
     arguments["backend"] = NAME if set(given.values()) == {NAME} else pairs
-    served = {device: name for device, name in wanted.items() if given[device] == NAME}
+    served = {device: family_of(name) for device, name in wanted.items() if given[device] == NAME}
     first = next(iter(served.values()))
     token = aliases.set((served.get("cpu", first), served.get("cuda", first)))
     try:

@@ -25,9 +25,12 @@ def mend_shrink_group() -> None:
         _c10d._finalize_shrunk_group = functools.partial(_finalize, original)
 
 
-def _finalize(original: Any, details: dict[str, Any], excluded: set[int], backend: Any) -> Any:
+def _finalize(
+    original: Any, details: dict[str, Any], excluded: set[int], backend: Any, *rest: Any
+) -> Any:
+    """Newer releases also pass the flags."""
     if backend.name() != NAME:
-        return original(details, excluded, backend)
+        return original(details, excluded, backend, *rest)
 
     world, old = _c10d._world, details["process_group"]
     devices = old._device_types
@@ -37,7 +40,7 @@ def _finalize(original: Any, details: dict[str, Any], excluded: set[int], backen
     backend_name, store = world.pg_map[old]
     world.pg_map[old] = (backend_name, SimpleNamespace(clone=lambda: store))
 
-    new = original(details, excluded, backend)
+    new = original(details, excluded, backend, *rest)
 
     world.pg_map[new] = (backend_name, store)
     world.pg_group_ranks[new] = {rank: place for place, rank in enumerate(members)}
