@@ -136,6 +136,18 @@ def test_the_flight_recorder():
     assert [("frames" in entry, entry["collective_seq_id"]) for entry in ours] == [(False, 3)]
 
 
+@pytest.mark.skipif(
+    not hasattr(dist.distributed_c10d, "_FR_SELF_RECORDING_BACKENDS"),
+    reason="this PyTorch has one flight recorder for all backends",
+)
+@on_ranks(2)
+def test_a_dump_for_one_backend_has_each_of_its_calls_once():
+    summed(dist.group.WORLD), summed(dist.new_group(backend="gloo"))
+    for backend in ("ringlet", "gloo"):
+        entries = pickle.loads(_dump_fr_trace(backend=backend))["entries"]
+        assert [entry["profiling_name"] for entry in entries] == [f"{backend}:all_reduce"]
+
+
 @on_ranks(1, join=False)
 def test_a_malformed_address_is_named_at_once():
     os.environ["MASTER_PORT"] = "29500"

@@ -6,6 +6,8 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
+from ringlet._names import NAME
+
 Entry = dict[str, Any]
 
 recorded_calls: Callable[[], list[Entry]] = list  # the backend's, once that is loaded
@@ -15,6 +17,8 @@ def extend_dumps() -> None:
     """At once, because a program may import the functions by name before it makes a group."""
     import torch
 
+    # Newer releases would record each call a second time, which takes longer than a small call.
+    getattr(torch.distributed.distributed_c10d, "_FR_SELF_RECORDING_BACKENDS", set()).add(NAME)
     c10d = torch._C._distributed_c10d
     for name, prefix in {"_dump_fr_trace": "", "_dump_nccl_trace": "nccl:"}.items():
 
@@ -27,15 +31,26 @@ def extend_dumps() -> None:
                 setattr(c10d, full_name, functools.partial(dump, getattr(c10d, full_name), calls))
 
 
+def _given(backend: str | None) -> list[str]:
+    """Only newer releases take this argument."""
+    return [] if backend is None else [backend]
+
+
+def _of_backend(calls: list[Entry], backend: str | None) -> list[Entry]:
+    prefix = "" if backend is None else f"{backend}:"
+    return [call for call in calls if call["profiling_name"].startswith(prefix)]
+
+
 def _pickled(
     original: Any,
     calls: Callable[[], list[Entry]],
     includeCollectives: bool | None = None,
     includeStackTraces: bool | None = None,
     onlyActive: bool | None = None,
+    backend: str | None = None,
 ) -> bytes:
-    theirs: bytes = original(includeCollectives, includeStackTraces, onlyActive)
-    if not (ours := calls()):
+    theirs: bytes = original(includeCollectives, includeStackTraces, onlyActive, *_given(backend))
+    if not (ours := _of_backend(calls(), backend)):
         return theirs
     dump = pickle.loads(theirs)
     _add(dump, ours, includeCollectives, includeStackTraces, onlyActive, int)
@@ -47,9 +62,10 @@ def _as_json(
     calls: Callable[[], list[Entry]],
     includeCollectives: bool | None = None,
     onlyActive: bool | None = None,
+    backend: str | None = None,
 ) -> bytes:
-    theirs: bytes = original(includeCollectives, onlyActive)
-    if not (ours := calls()):
+    theirs: bytes = original(includeCollectives, onlyActive, *_given(backend))
+    if not (ours := _of_backend(calls(), backend)):
         return theirs
     dump = json.loads(theirs)
     _add(dump, ours, includeCollectives, False, onlyActive, str)
