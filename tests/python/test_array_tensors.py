@@ -7,9 +7,15 @@ import torch
 
 import ringlet
 from communicators import connect, on_bare_ranks, refused
-from gpus import gpu, on_gpus, up
+from gpus import REAL, gpu, on_gpus, up
 from ranks import announce, await_event, rank, size
 from values import expect_same, integers, poison
+
+
+needs_streams = pytest.mark.skipif(
+    not REAL and torch.version.cuda is not None and torch.__version__ < "2.13",
+    reason="this PyTorch asks CUDA's runtime for its stream, and the stand-in has only the driver",
+)
 
 
 def of_rank(peer, key, dtype=torch.float32):
@@ -110,6 +116,7 @@ class LikeCuPy:
         return torch.utils.dlpack.to_dlpack(self.tensor)
 
 
+@needs_streams
 @on_gpus(join=False)
 def test_gpu_arrays():
     comm = connect()
@@ -135,6 +142,7 @@ def test_gpu_arrays():
         comm.recv(tensor, None)
 
 
+@needs_streams
 @on_gpus(join=False)
 def test_a_gpu_call_is_queued_on_the_current_stream():
     comm = connect()
