@@ -15,10 +15,24 @@ from communicators import connect, expect, mine, on_bare_ranks, refused, shared_
 from ranks import announce, await_all, await_event, python, rank
 
 
-def signal_soon(handler=signal.default_int_handler):
-    """The caller then blocks until the signal has come, so it does not matter how soon that is."""
-    signal.signal(signal.SIGALRM, handler)
+def signal_soon():
+    """Raises KeyboardInterrupt, as Ctrl-C does."""
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.setitimer(signal.ITIMER_REAL, 0.3)
+
+
+def signal_inside_a_call(comm, handler):
+    """Signals until one comes during a blocking call, which is when the communicator is refused."""
+
+    def handle(*arguments):
+        try:
+            comm.host_index(0)
+        except ringlet.UsageError:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            handler(*arguments)
+
+    signal.signal(signal.SIGALRM, handle)
+    signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
 
 
 @on_bare_ranks(2)
@@ -75,9 +89,9 @@ def test_a_blocked_call_is_ended_by_ctrl_c_or_an_abort(how):
         if how == "thread":
             threading.Timer(0.1, comm.abort, ["enough"]).start()
         elif how == "handler":
-            signal_soon(lambda *_: comm.abort("enough"))
+            signal_inside_a_call(comm, lambda *_: comm.abort("enough"))
         else:
-            signal_soon()
+            signal_inside_a_call(comm, signal.default_int_handler)
         if how == "group":
             with ringlet.group():
                 comm.barrier()
@@ -102,7 +116,7 @@ def test_a_call_goes_on_after_ctrl_c_in_wait_and_after_a_handler_that_returns():
     request.wait()
     expect(data, total("interrupted", 4))
 
-    signal_soon(lambda *_: announce("handled"))
+    signal_inside_a_call(comm, lambda *_: announce("handled"))
     comm.all_reduce(data := mine("handled", 4))
     expect(data, total("handled", 4))
 

@@ -11,7 +11,6 @@ from gpus import REAL, gpu, on_gpus, up
 from ranks import announce, await_event, rank, size
 from values import expect_same, integers, poison
 
-
 needs_streams = pytest.mark.skipif(
     not REAL and torch.version.cuda is not None and torch.__version__ < "2.13",
     reason="this PyTorch asks CUDA's runtime for its stream, and the stand-in has only the driver",

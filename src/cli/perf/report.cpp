@@ -82,13 +82,14 @@ std::string remarks(const PerfOptions& options, const std::vector<RankProcess>& 
 }
 
 std::string memory_lines(const MemoryUse& use, bool on_gpu) {
-  const std::string host = fmt::format(
+  std::string text = fmt::format(
       "#\n# Host memory, the most of any process: {} after set-up, {} in buffers, {} at the peak\n",
       core::format_bytes(use.after_set_up), core::format_bytes(use.buffers),
       core::format_bytes(use.peak));
-  if (!on_gpu) return host;
-  return host + fmt::format("# GPU memory in use, the most of any GPU: {}\n",
-                            core::format_bytes(use.on_gpu));
+  if (on_gpu)
+    text += fmt::format("# GPU memory in use, the most of any GPU: {}\n",
+                        core::format_bytes(use.on_gpu));
+  return text;
 }
 
 }  // namespace

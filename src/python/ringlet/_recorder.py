@@ -18,7 +18,8 @@ def extend_dumps() -> None:
     import torch
 
     # Newer releases would record each call a second time, which takes longer than a small call.
-    getattr(torch.distributed.distributed_c10d, "_FR_SELF_RECORDING_BACKENDS", set()).add(NAME)
+    if hasattr(torch.distributed.distributed_c10d, "_FR_SELF_RECORDING_BACKENDS"):
+        torch.distributed.distributed_c10d._FR_SELF_RECORDING_BACKENDS.add(NAME)
     c10d = torch._C._distributed_c10d
     for name, prefix in {"_dump_fr_trace": "", "_dump_nccl_trace": "nccl:"}.items():
 
