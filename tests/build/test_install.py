@@ -114,12 +114,12 @@ def test_the_cuda_module_is_installed_beside_the_library_and_loads(prefix: Path)
     assert "# Out of bounds values : 0 OK\n" in table
 
 
-def test_the_library_exports_the_functions_of_its_header_and_nothing_else(prefix: Path) -> None:
+def test_the_library_exports_the_functions_of_its_headers_and_nothing_else(prefix: Path) -> None:
     table = run("nm", "--dynamic", "--defined-only", prefix / "lib/libringlet.so")
     symbols = [line.split() for line in table.splitlines()]
     # An absolute symbol (A) is the name of a version node.
     exported = {name.partition("@")[0] for _, kind, name in symbols if kind != "A"}
-    header = (prefix / "include/ringlet/ringlet.h").read_text()
+    header = "".join(path.read_text() for path in (prefix / "include/ringlet").glob("*.h"))
     declared = re.findall(r"^RINGLET_API\s[^(]*\b(ringlet_\w+)\(", header, re.MULTILINE)
     assert "ringlet_all_reduce" in declared
     assert exported == set(declared)

@@ -192,7 +192,8 @@ class GroupLoop {
 
   HWY_INLINE void write(std::size_t group, const GroupVector* total) const {
     if (plain_count_ == 0) return;
-    wide_output_ ? write_elements<Type::float32>(group, total) : write_elements<type>(group, total);
+    if (type != Type::float32 && wide_output_) return write_elements<Type::float32>(group, total);
+    write_elements<type>(group, total);
   }
 
   HWY_INLINE void read(int port, std::size_t group, GroupVector* values) const {
