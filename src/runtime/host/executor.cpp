@@ -25,6 +25,14 @@ bool is_intel() {
 #endif
 }
 
+bool has_avx512() {
+#if defined(__x86_64__)
+  return __builtin_cpu_supports("avx512f") != 0;
+#else
+  return false;
+#endif
+}
+
 // Between two ranks, a block that flows one way is cut finer than usual, so that the receiver
 // copies it out while the sender is still copying it in. A longer one has enough pieces anyway.
 // That pays on Intel's processors. Between AMD's chiplets, each hand-over costs too much.
@@ -33,11 +41,12 @@ constexpr std::size_t fine_pieces_from = 32 << 10;
 constexpr std::size_t fine_pieces_up_to = 512 << 10;
 
 // When two ranks swap blocks, both are busy, so finer pieces gain nothing. Having the kernel copy
-// each block once does, from a length that depends on the processor.
+// each block once does, from a length that depends on the processor. On AMD's it pays only since
+// they have AVX-512; before that it costs 40% more.
 bool suits_single_copy(Collective collective, std::size_t block_bytes) {
   if (collective != Collective::all_gather && collective != Collective::all_to_all) return false;
   return is_intel() ? block_bytes >= 16 << 10 && block_bytes <= 256 << 10
-                    : block_bytes >= 96 << 10 && block_bytes <= 512 << 10;
+                    : has_avx512() && block_bytes >= 96 << 10 && block_bytes <= 512 << 10;
 }
 
 // Whether the call's frames depend on more than its signature.
