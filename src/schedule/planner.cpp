@@ -12,6 +12,8 @@
 namespace ringlet::core {
 namespace {
 
+// Links take open files, of which a process may have only 1,024 for all its communicators.
+constexpr int most_links_by_choice = 128;
 // Rank order needs a link from every rank to every other, and a hypercube only log2(ranks) of them.
 constexpr std::size_t most_invariant_ranks_in_rank_order = 32;
 
@@ -79,8 +81,10 @@ const Algorithm* Planner::decide(Collective collective, std::size_t bytes) const
     const bool allowed = allows(*algorithm, collective);
     const bool named = std::ranges::count(wanted_, algorithm->name) > 0;
     const bool suits_hosts = has_two_levels || !algorithm->hierarchical;
+    const bool has_few_links =
+        allowed && algorithm->work(fabric_.load(collective, typical)).fan <= most_links_by_choice;
     const double seconds = allowed ? predict_seconds(*algorithm, fabric_, collective, typical) : 0;
-    return std::tuple(allowed, named, suits_hosts, -seconds, algorithm->rank_order,
+    return std::tuple(allowed, named, has_few_links, suits_hosts, -seconds, algorithm->rank_order,
                       std::string_view(algorithm->name));
   };
   const Algorithm* chosen = std::ranges::max(algorithms_, {}, merit);

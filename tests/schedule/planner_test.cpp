@@ -94,6 +94,19 @@ TEST_CASE("a middling call does not link every pair of many ranks") {
   }
 }
 
+TEST_CASE("the root of a large job is not linked to every rank, however crowded the cores are") {
+  Fabric fabric = cluster(1, 1024);
+  for (const double crowding : {1, 512}) {
+    fabric.crowding = crowding;
+    Planner planner(fabric, {});
+    for (const Collective collective :
+         {Collective::reduce, Collective::broadcast, Collective::gather, Collective::scatter}) {
+      for (const std::size_t bytes : {8, 1 << 20})
+        CHECK_LE(planner.choose(collective, bytes).work(fabric.load(collective, 8)).fan, 128);
+    }
+  }
+}
+
 TEST_CASE("over shared memory, an all-reduce of some KiB takes one shot") {
   for (const auto& [ranks, least_direct] : {std::pair{2, 16384}, {4, 16384}, {8, 8192}}) {
     Fabric fabric = cluster(1, ranks);
