@@ -11,24 +11,29 @@ using namespace ringlet::core;
 
 namespace {
 
-// A ring of 8 ranks on 4 hosts, each of which is in calls for 30% of the time.
+// A ring with 2 ranks on each host. Each rank is in calls for 30% of the time.
 struct Job {
-  Job() {
-    for (int rank = 0; rank < 8; ++rank) {
+  explicit Job(int ranks = 8) : accounts(ranks) {
+    for (int rank = 0; rank < ranks; ++rank) {
       PeerInfo& info = roster.peers.emplace_back();
       info.host_name = fmt::format("node{}", rank / 2);
       info.placement.host = rank / 2;
       info.pid = 40 + rank;
       spend(rank, 0.3F);
-      if (rank % 2 == 0) accounts[rank].inflows = {{(rank + 6) % 8, 100e6F, 0.2F}};
+      if (rank % 2 == 0) accounts[rank].inflows = {{behind(rank, 2), 100e6F, 0.2F}};
     }
+  }
+
+  int behind(int rank, int places) const {
+    const int ranks = static_cast<int>(accounts.size());
+    return (rank + ranks - places) % ranks;
   }
 
   void spend(int rank, float in_calls, float elsewhere = 0) {
     for (Account::Window& window : accounts[rank].windows)
       window.fill({in_calls, in_calls, elsewhere, 10});
     accounts[rank].recent_in_calls = in_calls;
-    accounts[rank].waits = {{(rank + 7) % 8, in_calls}};
+    accounts[rank].waits = {{behind(rank, 1), in_calls}};
   }
 
   void change_parts(int rank, int first, int last, const Account::Part& part) {
@@ -51,8 +56,31 @@ struct Job {
   }
 
   Roster roster;
-  std::vector<Account> accounts = std::vector<Account>(8);
+  std::vector<Account> accounts;
 };
+
+// Of 200 jobs in which each rank's share of time in calls varies by `jitter` from part to part, how
+// many name a rank. The others wait for rank 1 for `lateness` more of the time.
+int jobs_that_name(int ranks, float jitter, float lateness) {
+  int named = 0;
+  for (unsigned seed = 0; seed < 200; ++seed) {
+    Job job(ranks);
+    std::mt19937 random(seed);
+    std::normal_distribution<float> in_calls(0.5F, jitter);
+    for (int rank = 0; rank < ranks; ++rank) {
+      float total = 0;
+      for (int part = 0; part < parts_per_window; ++part) {
+        const float share = in_calls(random) - (rank == 1 ? lateness : 0);
+        job.change_parts(rank, part, part + 1, {share, share, 0, 1});
+        total += share;
+      }
+      job.accounts[rank].recent_in_calls = total / parts_per_window;
+    }
+    const std::vector<Culprit> culprits = job.diagnosis().culprits;
+    named += !culprits.empty() && (lateness == 0 || culprits[0].rank == 1) ? 1 : 0;
+  }
+  return named;
+}
 
 }  // namespace
 
@@ -109,18 +137,15 @@ TEST_CASE_FIXTURE(Job, "a healthy rank is not blamed") {
   CHECK_EQ(verdict(), "");
 }
 
-TEST_CASE_FIXTURE(Job, "steps that vary by chance name nobody") {
-  int named = 0;
-  for (unsigned seed = 0; seed < 1000; ++seed) {
-    std::mt19937 random(seed);
-    std::normal_distribution<float> in_calls(0.3F, 0.02F);
-    for (int rank = 0; rank < 8; ++rank) {
-      for (int part = 0; part < parts_per_window; ++part)
-        change_parts(rank, part, part + 1, {in_calls(random), 0.3F, 0, 1});
+TEST_CASE("steps that vary by chance name nobody, and do not hide a rank that is later still") {
+  for (const int ranks : {2, 3, 4, 8, 64}) {
+    for (const float jitter : {0.01F, 0.02F, 0.04F, 0.08F}) {
+      CAPTURE(ranks);
+      CAPTURE(jitter);
+      CHECK_LE(jobs_that_name(ranks, jitter, 0), 10);
+      CHECK_GE(jobs_that_name(ranks, jitter, 3 * jitter + 0.02F), 190);
     }
-    named += verdict().empty() ? 0 : 1;
   }
-  CHECK_LT(named, 10);
 }
 
 TEST_CASE_FIXTURE(Job, "a long wait is followed to the rank that is absent") {

@@ -1,5 +1,6 @@
 #include "control/monitor/diagnosis.hpp"
 
+#include <cmath>
 #include <numeric>
 
 #include "base/quantile.hpp"
@@ -16,6 +17,9 @@ namespace {
 constexpr double mean_excess = 0.05;
 constexpr double median_excess = 0.03;
 constexpr double least_excess = 0.01;
+// By chance alone, the latest of n ranks is about sqrt(2 ln n) standard errors behind the median.
+// A late rank is this many more.
+constexpr double standard_errors_beyond_chance = 1.5;
 // A shorter history says nothing.
 constexpr double least_span_seconds = 0.8;
 constexpr double absent_seconds = 1;
@@ -26,6 +30,14 @@ using Parts = std::array<double, parts_per_window>;
 
 double mean(const Parts& parts) {
   return std::accumulate(parts.begin(), parts.end(), 0.0) / parts_per_window;
+}
+
+// Of their mean.
+double standard_error(const Parts& parts) {
+  const double centre = mean(parts);
+  double squares = 0;
+  for (const double part : parts) squares += (part - centre) * (part - centre);
+  return std::sqrt(squares / (parts_per_window - 1) / parts_per_window);
 }
 
 Parts field_of(const Account::Window& window, float Account::Part::*field) {
@@ -107,6 +119,11 @@ class Comparison {
     usual_in_calls_ = medians(in_calls);
     usual_held_up_ = medians(held_up);
     usual_waiting_ = medians(waiting);
+    std::vector<double> errors;
+    errors.reserve(active_.size());
+    for (const int rank : active_) errors.push_back(standard_error(lateness_of(rank)));
+    const double chance = std::sqrt(2 * std::log(static_cast<double>(active_.size())));
+    jitter_ = (chance + standard_errors_beyond_chance) * upper_median(errors);
   }
 
   const std::vector<int>& active() const { return active_; }
@@ -116,46 +133,65 @@ class Comparison {
     // One long absence, such as a checkpoint, is no slowness.
     const Parts calls = field_of(of(rank), &Account::Part::calls);
     if (std::ranges::count(calls, 0.0) > 1) return 0;
-    const Parts own_in_calls = in_calls(of(rank));
-    const Parts own_held_up = held_up(of(rank));
-    Parts lateness;
-    for (int part = 0; part < parts_per_window; ++part) {
-      // It must be late here, not because it waited elsewhere, and the others must have waited.
-      lateness[part] = std::min({usual_in_calls_[part] - own_in_calls[part],
-                                 usual_held_up_[part] - own_held_up[part], usual_waiting_[part]});
-    }
+    const Parts lateness = lateness_of(rank);
     const double own_work = std::max(usual_own_work(), least_share);
     for (int part = 0; part < parts_per_window; part += 2) {
       if ((lateness[part] + lateness[part + 1]) / 2 < least_excess * own_work) return 0;
     }
     const double cost = mean(lateness);
-    const bool is_late = cost >= std::max(least_share, mean_excess * own_work) &&
+    const bool is_late = cost >= std::max({least_share, mean_excess * own_work, jitter_}) &&
                          upper_median(lateness) >= median_excess * own_work;
     return is_late ? cost : 0;
   }
 
-  double usual_own_work() const { return 1 - mean(usual_held_up_); }
+  double usual_own_work() const { return 1 - mean(usual_held_up_.upper); }
 
  private:
+  // Of an odd number of ranks they are the same.
+  struct Medians {
+    Parts lower{};
+    Parts upper{};
+
+    // The median of the other ranks, less a rank's own value.
+    double lead_over(const Parts& own, int part) const {
+      return (own[part] < upper[part] ? upper : lower)[part] - own[part];
+    }
+  };
+
   const Account::Window& of(int rank) const { return accounts_[rank].windows[window_]; }
 
-  Parts medians(Parts (*measure)(const Account::Window&)) const {
+  Parts lateness_of(int rank) const {
+    const Parts own_in_calls = in_calls(of(rank));
+    const Parts own_held_up = held_up(of(rank));
+    Parts lateness;
+    for (int part = 0; part < parts_per_window; ++part) {
+      // It must be late here, not because it waited elsewhere, and the others must have waited.
+      lateness[part] =
+          std::min({usual_in_calls_.lead_over(own_in_calls, part),
+                    usual_held_up_.lead_over(own_held_up, part), usual_waiting_.upper[part]});
+    }
+    return lateness;
+  }
+
+  Medians medians(Parts (*measure)(const Account::Window&)) const {
     std::array<std::vector<double>, parts_per_window> columns;
     for (const int rank : active_) {
       const Parts parts = measure(of(rank));
       for (int part = 0; part < parts_per_window; ++part) columns[part].push_back(parts[part]);
     }
-    Parts result;
-    std::ranges::transform(columns, result.begin(), upper_median<std::vector<double>>);
+    Medians result;
+    std::ranges::transform(columns, result.lower.begin(), median<std::vector<double>>);
+    std::ranges::transform(columns, result.upper.begin(), upper_median<std::vector<double>>);
     return result;
   }
 
   std::span<const Account> accounts_;
   std::size_t window_;
   std::vector<int> active_;
-  Parts usual_in_calls_{};
-  Parts usual_held_up_{};
-  Parts usual_waiting_{};
+  Medians usual_in_calls_;
+  Medians usual_held_up_;
+  Medians usual_waiting_;
+  double jitter_ = 0;  // the cost that some healthy rank may have, where steps vary as they do here
 };
 
 std::optional<Culprit> find_late_rank(const Roster& roster, std::span<const Account> accounts,
