@@ -72,6 +72,11 @@ class RINGLET_API Reducer {
   Output residual(std::size_t index) const;
   // Keeps the residuals' memory beyond the Reducer's life, or the next `set_wire`.
   std::shared_ptr<void> residual_memory() const;
+  // The padding after the slot, if the gradient travels narrow. A format may round it together with
+  // the gradient's last elements, and then makes it NaN if one of those is not finite. It must be
+  // zero again before the next pass. On the host the Reducer sees to that, and on a GPU the
+  // framework does.
+  Output padding(std::size_t index) const;
 
   // The slot holds this rank's gradient.
   void ready(std::size_t index);

@@ -49,9 +49,9 @@ Layout::Layout(const std::vector<Gradient>& gradients, const ReducerOptions& opt
   for (const std::vector<std::size_t>& indices : members) {
     Bucket bucket{gradients[indices[0]].type, bytes, 0, indices.size()};
     for (const std::size_t index : indices) {
-      slots[index] = {buckets.size(), bytes + bucket.bytes};
-      bucket.bytes +=
-          round_up(gradients[index].count * ringlet_type_size(bucket.type), slot_alignment);
+      const std::size_t used = gradients[index].count * ringlet_type_size(bucket.type);
+      slots[index] = {buckets.size(), bytes + bucket.bytes, round_up(used, slot_alignment)};
+      bucket.bytes += slots[index].bytes;
     }
     bytes += round_up(bucket.bytes, bucket_alignment);
     buckets.push_back(bucket);

@@ -15,6 +15,7 @@ struct Layout {
   struct Slot {
     std::size_t bucket;
     std::size_t offset;
+    std::size_t bytes;  // with the gap that follows it
   };
 
   Layout(const std::vector<Gradient>& gradients, const ReducerOptions& options);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 
 #include "buckets.hpp"
 #include "copy.hpp"
@@ -135,6 +136,22 @@ struct [[gnu::visibility("hidden")]] Reducer::State {
     while (started < missing.size() && missing[started] == 0) start(started++);
   }
 
+  Output padding(std::size_t index) const {
+    const bool is_narrow = feedback.of_bucket(bucket_of(index)) != nullptr;
+    const ddp::Layout::Slot& slot = layout.slots[index];
+    const Gradient& gradient = gradients[index];
+    const std::size_t size = ringlet_type_size(gradient.type);
+    return {at(slot.offset + gradient.count * size),
+            is_narrow ? slot.bytes / size - gradient.count : 0, gradient.type};
+  }
+
+  void zero_padding() const {
+    for (std::size_t index = 0; index < gradients.size(); ++index) {
+      const Output gap = padding(index);
+      std::memset(gap.data, 0, gap.count * ringlet_type_size(gap.type));
+    }
+  }
+
   void begin_pass() {
     marks.assign(gradients.size(), Mark::awaited);
     stale.assign(layout.buckets.size(), false);
@@ -202,6 +219,7 @@ Output Reducer::residual(std::size_t index) const {
 }
 
 std::shared_ptr<void> Reducer::residual_memory() const { return state_->feedback.memory(); }
+Output Reducer::padding(std::size_t index) const { return state_->padding(index); }
 
 void Reducer::ready(std::size_t index) { state_->mark(index, Mark::ready); }
 void Reducer::skip(std::size_t index) { state_->mark(index, Mark::skipped); }
@@ -262,6 +280,7 @@ void Reducer::reset() {
     state_->begin_pass();  // so that the next pass reports this error, and not a misuse
     throw;
   }
+  if (!state_->options.gpu && state_->feedback.memory()) state_->zero_padding();
   state_->begin_pass();
 }
 

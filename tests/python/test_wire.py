@@ -70,8 +70,9 @@ def check_feedback(wrapped):
 def check_overflow(wrapped):
     wrapped.average(gradient(0))
     huge = gradient(1) * 1e30
-    huge[7] = torch.inf if rank() == 1 else 0
-    assert not wrapped.average(huge)[7].isfinite()
+    places = [7, 419, 1420]  # a gradient's last elements share their scale with its padding
+    huge[places] = torch.inf if rank() == 1 else 0
+    assert not wrapped.average(huge)[places].isfinite().any()
     assert (wrapped.average(gradient(2)) - exact(2)).abs().max() < 0.6
 
 

@@ -78,16 +78,30 @@ TEST_CASE("a reducer sends in later passes what it has rounded away") {
 }
 
 TEST_CASE("a pass that overflows in one bucket leaves nothing behind in any") {
-  with_reducers([](Reducer& reducer, Reducer& fresh, int rank) {
-    std::vector<float> huge = gradient(rank, 0);
-    for (float& value : huge) value *= 1e30F;
-    reducer.ready(1, huge);
-    if (rank == 2) huge[77] = INFINITY;
-    reducer.ready(0, huge);
-    reducer.finish();
-    CHECK(!std::isfinite(floats(reducer.slot(0))[77]));
-    const std::vector<float> next = pass(reducer, gradient(rank, 1));
-    CHECK(next == pass(fresh, gradient(rank, 1)));
+  // The last element shares its scale with the padding.
+  for (const std::size_t element : {std::size_t{77}, count - 1}) {
+    with_reducers([&](Reducer& reducer, Reducer& fresh, int rank) {
+      std::vector<float> huge = gradient(rank, 0);
+      for (float& value : huge) value *= 1e30F;
+      reducer.ready(1, huge);
+      if (rank == 2) huge[element] = INFINITY;
+      reducer.ready(0, huge);
+      reducer.finish();
+      CHECK(!std::isfinite(floats(reducer.slot(0))[element]));
+      const std::vector<float> next = pass(reducer, gradient(rank, 1));
+      CHECK(next == pass(fresh, gradient(rank, 1)));
+      CHECK(std::ranges::equal(floats(reducer.slot(0)), floats(fresh.slot(0))));
+    });
+  }
+}
+
+TEST_CASE("a pass that is forgotten leaves no NaN in the padding") {
+  with_reducers([](Reducer& reducer, Reducer& /*other*/, int /*rank*/) {
+    const std::vector<float> spoilt(count, NAN);
+    reducer.ready(0, spoilt);
+    reducer.reset();
+    CHECK_EQ(reducer.padding(0).count, 23);
+    CHECK_EQ(std::ranges::count(floats(reducer.padding(0)), 0.0F), 23);
   });
 }
 

@@ -59,6 +59,9 @@ class TensorReducer {
       if (const Output residual = reducer_->residual(index); residual.count > 0)
         residuals.emplace(index,
                           view(residual.data, static_cast<int64_t>(residual.count), at::kFloat));
+      if (const Output gap = reducer_->padding(index); gap.count > 0 && device.is_cuda())
+        padding_.push_back(view(
+            gap.data, static_cast<int64_t>(gap.count * ringlet_type_size(gap.type)), at::kByte));
     }
   }
 
@@ -100,6 +103,7 @@ class TensorReducer {
     }
     ctrl_c_.raise_if_pressed();
     producers_.clear();
+    zero_padding();
     return {std::move(present), std::move(notes)};
   }
   bool has_started() {
@@ -109,6 +113,7 @@ class TensorReducer {
   void reset() {
     const std::lock_guard lock(mutex_);
     reducer_->reset();
+    zero_padding();
   }
 
  private:
@@ -123,6 +128,11 @@ class TensorReducer {
     open_communicator();
     ctrl_c_ = {};
     reducer_->set_waiting(to_seconds(group_options_->timeout), &CtrlC::ask, &ctrl_c_);
+  }
+
+  // In the current stream, which has waited for the buckets.
+  void zero_padding() const {
+    for (const at::Tensor& gap : padding_) gap.zero_();
   }
 
   void* fork() {
@@ -144,6 +154,7 @@ class TensorReducer {
   const c10::Device device_;
   std::mutex mutex_;
   std::vector<c10::Stream> producers_;
+  Tensors padding_;  // on a GPU
   CtrlC ctrl_c_;
   std::optional<Reducer> reducer_;
 };
