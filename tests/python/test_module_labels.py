@@ -88,6 +88,16 @@ def test_ranks_that_gather_different_experts_get_an_error_in_place_of_a_blend(sh
         expect_two_experts(caught, "all_gather")
 
 
+@on_ranks(2)
+def test_experts_that_are_wrapped_after_the_labelling_keep_their_names():
+    for wrap in (checkpoint_wrapper, nn.Sequential):
+        model = labelled(Mixture())
+        model.experts = nn.ModuleList(map(wrap, model.experts))
+        with mismatch() as caught:
+            fsdp2(model)(inputs_of(rank()), [rank()])
+        expect_two_experts(caught, "all_gather")
+
+
 @pytest.mark.parametrize("shard", [fsdp2, fsdp1])
 @on_ranks(2)
 def test_ranks_whose_losses_use_different_experts_get_an_error_in_the_backward_pass(shard):

@@ -50,6 +50,14 @@ def _call(module: nn.Module, compiled: Any, /, *arguments: Any, **keywords: Any)
         return call(*arguments, **keywords)
 
 
+def _names_of(modules: Iterable[nn.Module]) -> list[str]:
+    """A module that was put round others after they were labelled goes by their names."""
+    names = []
+    for module in modules:
+        names += [vars(module)[_NAME]] if _NAME in vars(module) else _names_of(module.children())
+    return names
+
+
 def _wrap(owner: Any, attribute: str, modules_of: Callable[..., Iterable[nn.Module]]) -> None:
     """`modules_of` gets the function's positional arguments."""
     original = getattr(owner, attribute)
@@ -57,8 +65,7 @@ def _wrap(owner: Any, attribute: str, modules_of: Callable[..., Iterable[nn.Modu
     @functools.wraps(original)
     def labelled(*arguments: Any, **keywords: Any) -> Any:
         if not torch.compiler.is_compiling():
-            names = [vars(each)[_NAME] for each in modules_of(*arguments) if _NAME in vars(each)]
-            if names:
+            if names := _names_of(modules_of(*arguments)):
                 with _labels.Scope(_labels.current().blocks, ", ".join(names)):
                     return original(*arguments, **keywords)
         return original(*arguments, **keywords)
