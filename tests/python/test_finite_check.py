@@ -181,3 +181,33 @@ def test_the_form_that_warns_leaves_an_overflow_to_the_loss_scaler(tmp_path):
     assert finds in (1, 2), finds  # both ranks compute with the element if the plan is direct
     logs = "".join(each.read_text() for each in tmp_path.glob("log *"))
     assert re.search(r'rank 1 .* infinity at element 44 of "2\.weight"', logs)
+
+
+def sum_sparse_with_a_nan():
+    """Rank r has r + 2 rows, and rank 1 a NaN in the third of its own."""
+    dense = torch.zeros(9, 4)
+    dense[rank() : 2 * rank() + 2] = 1
+    dense[3, 1] = math.nan if rank() == 1 else dense[3, 1]
+    dist.all_reduce(sparse := dense.to_sparse(1))
+    return sparse.to_dense()
+
+
+@on_ranks(3, join=False)
+def test_a_nan_in_a_sparse_tensor_is_traced():
+    join_checking("finite")
+    dist.all_reduce(torch.eye(3, dtype=torch.int64).to_sparse())
+    dist.all_reduce(torch.zeros(3).to_sparse())
+    pattern = r"sparse \[9, 4\].*: rank 1 .* has NaN at element 9 of"
+    with pytest.raises(ringlet.NotFiniteError, match=pattern) as caught:
+        sum_sparse_with_a_nan()
+    assert caught.value.ranks == [1]
+
+
+@on_ranks(3, join=False)
+def test_a_sparse_sum_goes_on_if_the_check_only_warns():
+    join_checking("finite:warn")
+    total = sum_sparse_with_a_nan()
+    assert total[:, 0].tolist() == [1, 2, 2, 2, 1, 1, 0, 0, 0]
+    assert total.isnan().nonzero().tolist() == [[3, 1]]
+    dist.all_reduce(finds := torch.tensor(ringlet.torch.counters().non_finite_calls))
+    assert finds > 0

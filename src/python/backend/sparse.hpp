@@ -4,10 +4,13 @@
 #pragma once
 
 #include <ATen/ops/_sparse_coo_tensor_unsafe.h>
+#include <ATen/ops/zeros.h>
 
+#include <algorithm>
 #include <numeric>
 
 #include "backend.hpp"
+#include "ringlet/monitor.h"
 
 namespace ringlet::pytorch {
 
@@ -66,6 +69,20 @@ inline WorkPointer Backend::allreduce_sparse(Tensors& tensors,
     return ringlet_all_gather(c.comm, &entries, counts.data(), 1, RINGLET_UINT64, c.options,
                               c.request);
   });
+  // RINGLET_CHECK=finite looks only at a reduction's inputs, so the values go through one.
+  if (ringlet_comm_check_setting(group_->open_communicator().get(), RINGLET_CHECK_FINITE) > 0 &&
+      !at::isIntegralType(own.scalar_type(), true)) {
+    std::vector<int64_t> sizes = own._values().sizes().vec();
+    sizes[0] = static_cast<int64_t>(std::ranges::max(counts));
+    const at::Tensor padded = at::zeros(sizes, own._values().options());
+    padded.narrow(0, 0, own._nnz()).copy_(own._values());
+    Buffers buffers;
+    const Span span = buffers.in_place(padded);
+    launcher_.run(launch, buffers, [&](Context c) {
+      return ringlet_all_reduce(c.comm, span.data, span.data, span.count, span.type, RINGLET_SUM,
+                                c.options, c.request);
+    });
+  }
   launch.label = nullptr;  // the later calls have the thread's
   // `rows` has one for each entry.
   const auto gather = [&](const at::Tensor& rows) {
