@@ -6,7 +6,7 @@ namespace ringlet::core {
 namespace {
 
 constexpr std::chrono::microseconds quick_call_limit(5);
-constexpr int untimed_calls_per_sample = 63;
+constexpr int untimed_calls_per_sample = 255;
 
 }  // namespace
 

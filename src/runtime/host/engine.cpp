@@ -111,18 +111,9 @@ bool Engine::pass() {
   return moved;
 }
 
-// Gives the call its number. Says whether it is likely to be quick.
-bool Engine::begin(Call& call) {
-  front_started_ = true;
-  const std::size_t bytes = call.bytes(services_.roster.size());
-  if (!call.is_internal) services_.counters.count(bytes);
-  front_is_estimated_ = services_.counters.begin_collective(bytes <= Counters::small_call_bytes);
-  fruitless_turns_ = 0;
-  const bool is_quick = executor_.start(call);
-  call.signature.call =
-      services_.calls.record_host_call(call.signature, call.label, call.gpu_calls_before);
-  services_.calls.note_algorithm(executor_.algorithm().name);
-  return is_quick;
+// Out of line, since `begin` is inlined into every small call.
+[[gnu::noinline]] std::size_t Engine::uneven_bytes(const Call& call) const {
+  return call.bytes(services_.roster.size());
 }
 
 [[gnu::noinline]] bool Engine::advance_waiting(const Call& call, Polling polling) {
@@ -131,26 +122,34 @@ bool Engine::begin(Call& call) {
   // longer than reading the clock, so it counts as part of the wait.
   const Deadline turn = counters.is_waiting() && !front_is_estimated_ ? Clock::now() : never;
   const bool moved = executor_.advance(call, polling);
-  if (moved) fruitless_turns_ = 0;
-  if (moved && turn != never) counters.end_wait(turn);
-  if (executor_.finished()) return moved;
-  // Where ranks share processors this one may now yield, even after a turn that did some work.
-  if (fruitless_turns_ >= turns_in_flight_ && !links_.waits.empty()) {
-    const int peer = links_.waits[0].peer;
-    if (counters.is_waiting_for(peer)) return moved;
-    wait_began_ = Clock::now();
-    counters.wait_for(peer, wait_began_);
-  } else if (moved && counters.is_waiting()) {
+  if (!moved) return false;
+  fruitless_turns_ = 0;
+  if (turn != never) {
+    counters.end_wait(turn);
+  } else if (counters.is_waiting() && !executor_.finished() && !is_held_up()) {
     counters.end_wait(Clock::now());
   }
-  return moved;
+  return true;
+}
+
+// For a collective that is held up, as it may be even after a turn that did some work where ranks
+// share processors. Gives the time, if it has read the clock.
+Deadline Engine::note_wait() {
+  const int peer = links_.waits[0].peer;
+  if (services_.counters.is_waiting_for(peer)) return never;
+  const Deadline now = Clock::now();
+  services_.counters.wait_for(peer, now);
+  return now;
 }
 
 bool Engine::advance_collectives() {
   Call& call = collectives_.front().call;
   if (!front_started_) begin(call);
   const bool moved = advance(call, Polling::all_ports);
-  if (!executor_.finished()) return moved;
+  if (!executor_.finished()) {
+    if (is_held_up()) note_wait();
+    return moved;
+  }
   services_.counters.end_collective();
   finished.push(collectives_.pop());
   front_started_ = false;

@@ -50,8 +50,11 @@ class Engine {
   void fail_with_current_error(const Call* collective);
   void reject(const WrongFrame& frame, std::string_view label);
   bool begin(Call& call);
+  std::size_t uneven_bytes(const Call& call) const;
   bool advance(const Call& call, Polling polling);
   bool advance_waiting(const Call& call, Polling polling);
+  bool is_held_up() const { return fruitless_turns_ >= turns_in_flight_ && !links_.waits.empty(); }
+  Deadline note_wait();
   bool advance_collectives();
   Operation* timed_collective();
   Deadline tend();
@@ -69,8 +72,7 @@ class Engine {
   bool front_started_ = false;
   bool front_is_estimated_ = false;  // the counters take it to be as quick as an earlier call
   const int turns_in_flight_;
-  int fruitless_turns_ = 0;      // of the running collective, in a row
-  Deadline wait_began_ = never;  // if it did so in the last turn
+  int fruitless_turns_ = 0;  // of the running collective, in a row
   std::uint32_t passes_ = 0;
   bool halted_ = false;  // nothing may run, and the notice that says why is awaited
   bool abandoned_ = false;
@@ -83,7 +85,22 @@ class Engine {
   std::size_t waits_when_armed_ = 0;
 };
 
-// As Executor::advance, and counts the time in which the collective can do nothing.
+// Gives the call its number. Says whether it is likely to be quick.
+[[gnu::always_inline]] inline bool Engine::begin(Call& call) {
+  front_started_ = true;
+  const std::size_t bytes =
+      is_uneven(call.signature.collective) ? uneven_bytes(call) : call.planned_bytes;
+  if (!call.is_internal) services_.counters.count(bytes);
+  front_is_estimated_ = services_.counters.begin_collective(bytes <= Counters::small_call_bytes);
+  fruitless_turns_ = 0;
+  const bool is_quick = executor_.start(call);
+  call.signature.call =
+      services_.calls.record_host_call(call.signature, call.label, call.gpu_calls_before);
+  services_.calls.note_algorithm(executor_.algorithm().name);
+  return is_quick;
+}
+
+// As Executor::advance, and ends a wait if the collective can go on.
 inline bool Engine::advance(const Call& call, Polling polling) {
   if (fruitless_turns_ >= turns_in_flight_) [[unlikely]]
     return advance_waiting(call, polling);
@@ -99,7 +116,6 @@ bool Engine::run_at_once(Call& call, MayWait may_wait) {
     return false;
   try {
     if (!begin(call)) return false;
-    wait_began_ = never;
     do {
       links_.waits.clear();
       advance(call, Polling::until_one_waits);
@@ -108,7 +124,7 @@ bool Engine::run_at_once(Call& call, MayWait may_wait) {
         front_started_ = false;
         return true;
       }
-    } while (may_wait(executor_.in_stream(), std::exchange(wait_began_, never)));
+    } while (may_wait(executor_.in_stream(), is_held_up() ? note_wait() : never));
   } catch (...) {
     fail_with_current_error(&call);
   }
