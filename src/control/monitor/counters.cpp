@@ -3,46 +3,6 @@
 #include <utility>
 
 namespace ringlet::core {
-namespace {
-
-constexpr std::chrono::microseconds quick_call_limit(5);
-constexpr int untimed_calls_per_sample = 255;
-
-}  // namespace
-
-void Counters::begin_timed(bool is_small, Deadline now) {
-  began_.store(now, std::memory_order_relaxed);
-  in_collectives_.start(now);
-  is_sample_ = is_small;
-  waited_in_call_ = {};
-}
-
-void Counters::end_timed() {
-  const Deadline now = Clock::now();
-  if (is_waiting()) end_wait(now);
-  in_collectives_.stop(now);
-  const Clock::duration work = now - began_.load(std::memory_order_relaxed) - waited_in_call_;
-  if (!is_sample_ || work >= quick_call_limit) return;
-  quick_call_ = work;
-  untimed_calls_ = untimed_calls_per_sample;
-}
-
-void Counters::wait_for(int peer, Deadline now) {
-  if (!in_collectives_.is_running()) begin_timed(false, now);
-  if (is_waiting()) end_wait(now);
-  wait_began_ = now;
-  waiting_.start(now);
-  waited_for_[peer].start(now);
-  // Releases began_ to current_wait.
-  awaited_.store(peer, std::memory_order_release);
-}
-
-void Counters::end_wait(Deadline time) {
-  waited_in_call_ += time - wait_began_;
-  waiting_.stop(time);
-  waited_for_[awaited_.load(std::memory_order_relaxed)].stop(time);
-  awaited_.store(-1, std::memory_order_relaxed);
-}
 
 Counters::MessageWait::MessageWait(Counters& counters, int peer)
     : counters_(counters), peer_(peer) {

@@ -96,6 +96,9 @@ class Counters {
   std::map<int, TransitMeter::Reading> transit() const;
 
  private:
+  static constexpr std::chrono::microseconds quick_call_limit{5};
+  static constexpr int untimed_calls_per_sample = 255;
+
   static void increase(std::atomic<std::uint64_t>& counter, std::uint64_t amount) {
     counter.store(counter.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
   }
@@ -123,5 +126,39 @@ class Counters {
   std::vector<double> other_waits_ = std::vector<double>(waited_for_.size());  // those that ended
   std::map<int, std::shared_ptr<TransitMeter>> transit_;
 };
+
+inline void Counters::begin_timed(bool is_small, Deadline now) {
+  began_.store(now, std::memory_order_relaxed);
+  in_collectives_.start(now);
+  is_sample_ = is_small;
+  waited_in_call_ = {};
+}
+
+inline void Counters::end_timed() {
+  const Deadline now = Clock::now();
+  if (is_waiting()) end_wait(now);
+  in_collectives_.stop(now);
+  const Clock::duration work = now - began_.load(std::memory_order_relaxed) - waited_in_call_;
+  if (!is_sample_ || work >= quick_call_limit) return;
+  quick_call_ = work;
+  untimed_calls_ = untimed_calls_per_sample;
+}
+
+inline void Counters::wait_for(int peer, Deadline now) {
+  if (!in_collectives_.is_running()) begin_timed(false, now);
+  if (is_waiting()) end_wait(now);
+  wait_began_ = now;
+  waiting_.start(now);
+  waited_for_[peer].start(now);
+  // Releases began_ to current_wait.
+  awaited_.store(peer, std::memory_order_release);
+}
+
+inline void Counters::end_wait(Deadline time) {
+  waited_in_call_ += time - wait_began_;
+  waiting_.stop(time);
+  waited_for_[awaited_.load(std::memory_order_relaxed)].stop(time);
+  awaited_.store(-1, std::memory_order_relaxed);
+}
 
 }  // namespace ringlet::core
