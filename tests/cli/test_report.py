@@ -267,6 +267,22 @@ def test_calls_on_a_gpu_count_and_their_first_use_does_not(tmp_path: Path) -> No
     assert row["longest"] == pytest.approx(0.002, rel=1e-3)
 
 
+def test_a_wait_that_the_hosts_and_the_gpus_both_see_counts_once(tmp_path: Path) -> None:
+    def figures(*kinds: str) -> list[Any]:
+        job = SimulatedJob()
+        for _ in range(41):
+            job.work(late(1))
+            arrivals = job.now
+            for kind in kinds:
+                job.now = list(arrivals)
+                job.collective(kind=kind)
+        (world,) = job_of(tmp_path, job)["communicators"]
+        assert slow_ranks(world) == [1]
+        return [column(world, name) for name in ("own", "outside")]
+
+    assert figures("host", "gpu") == figures("host") == figures("gpu")
+
+
 def test_a_slow_link_is_named_with_its_speed(tmp_path: Path) -> None:
     job = SimulatedJob(8, 4)
     for step in range(1, 11):

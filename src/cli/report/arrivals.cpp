@@ -178,22 +178,46 @@ class Comparison {
   Arrivals result_;
 };
 
+Arrivals compare_series(const Traces& traces, const Activity& activity,
+                        const Communicator& communicator, bool on_gpu) {
+  Comparison comparison(traces, activity, communicator);
+  const std::vector<Track*>& tracks = communicator.tracks;
+  if (std::ranges::adjacent_find(tracks, std::not_equal_to(), &Track::timebase) == tracks.end()) {
+    const Meeting* previous = nullptr;
+    for (const Meeting& meeting : communicator.meetings) {
+      if (meeting.on_gpu != on_gpu) continue;
+      comparison.add(meeting, meeting.follows_gap ? nullptr : previous);
+      previous = &meeting;
+    }
+  }
+  return comparison.finish();
+}
+
+// The host's and the GPU's calls run side by side, and a late rank holds up both at once. So their
+// figures cannot be added. This takes the series in which slow ranks cost more, or else the longer.
+Arrivals choose_series(Arrivals chosen, Arrivals other) {
+  const auto weight = [](const Arrivals& series) {
+    double cost = 0;
+    for (const Arrivals::Rank& rank : series.ranks) cost += rank.is_slow ? rank.own : 0;
+    return std::pair(cost, series.collectives);
+  };
+  if (weight(other) > weight(chosen)) std::swap(chosen, other);
+  std::vector<Arrivals::Delay>& longest = chosen.longest;
+  longest.insert(longest.end(), other.longest.begin(), other.longest.end());
+  std::ranges::stable_sort(longest, std::greater(), &Arrivals::Delay::wait);
+  longest.resize(std::min(longest.size(), delays_listed));
+  return chosen;
+}
+
 }  // namespace
 
 std::vector<Arrivals> compare_arrivals(const Traces& traces, Job& job) {
   const Activity activity(traces, job);
   std::vector<Arrivals> all;
+  all.reserve(job.communicators.size());
   for (const Communicator& communicator : job.communicators) {
-    Comparison comparison(traces, activity, communicator);
-    const std::vector<Track*>& tracks = communicator.tracks;
-    if (std::ranges::adjacent_find(tracks, std::not_equal_to(), &Track::timebase) == tracks.end()) {
-      const Meeting* previous = nullptr;
-      for (const Meeting& meeting : communicator.meetings) {
-        comparison.add(meeting, meeting.follows_gap ? nullptr : previous);
-        previous = &meeting;
-      }
-    }
-    all.push_back(comparison.finish());
+    all.push_back(choose_series(compare_series(traces, activity, communicator, false),
+                                compare_series(traces, activity, communicator, true)));
   }
   return all;
 }
