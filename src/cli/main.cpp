@@ -157,7 +157,7 @@ const CLI::App& add_status(CLI::App& app, StatusArguments& arguments) {
   status.add_option("pid", arguments.pid, "The process of a rank on this host, or of its launcher")
       ->required();
   status.add_flag("--json", arguments.json, "Print JSON, one line for each look");
-  status.add_flag("--watch", arguments.watch, "Look again and again, until the job ends");
+  status.add_flag("--watch", arguments.watch, "Look again and again, until the process ends");
   add(status, "--interval", "SECONDS", arguments.interval, "Between looks (2); implies --watch");
   return status;
 }

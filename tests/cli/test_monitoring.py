@@ -71,6 +71,29 @@ def test_a_late_rank_shows_in_the_status_the_metrics_and_the_log(tmp_path):
     assert log.read_text().count("slowest:") == 1
 
 
+def test_a_watch_outlasts_a_restart_of_the_ranks():
+    steps = f"{BUILD}/tests/hosts/steps 0 0.02 4096 -1 1 1000 1000"
+    script = 'for _ in 1 2; do read _; "$0" run -n 2 $1 & read _; kill $!; wait; echo; done'
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with subprocess.Popen(
+        ["sh", "-c", script, RINGLET, steps], env=environment(), **pipes
+    ) as shell:
+        shell.stdin.write("start\n")
+        eventually(lambda: "communicator of" in ringlet("status", str(shell.pid)).stdout)
+        words = [RINGLET, "status", "--json", "--watch", "--interval", "50ms", str(shell.pid)]
+        with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as watcher:
+            seen = (json.loads(line)["communicators"][0]["id"] for line in watcher.stdout)
+            first = next(seen)
+            shell.stdin.write("stop\n")
+            shell.stdout.readline()
+            time.sleep(0.3)
+            shell.stdin.write("start\n")
+            has_seen_second = any(each != first for each in seen)
+            shell.stdin.write("stop\n")
+            list(seen)
+        assert (has_seen_second, watcher.returncode) == (True, 0)
+
+
 def test_metrics_keep_a_finished_job_until_the_next_one(tmp_path):
     path = tmp_path / 'a "file".prom'
     jobs = []

@@ -7,7 +7,7 @@ namespace ringlet::cli {
 
 struct StatusOptions {
   bool json = false;
-  std::optional<double> watch_seconds;  // from one look to the next, until the job ends
+  std::optional<double> watch_seconds;  // from one look to the next, until the process ends
 };
 
 // What each rank is doing, in every communicator of that process or of those that it has started.

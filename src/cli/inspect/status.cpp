@@ -23,6 +23,8 @@ constexpr double silence_seconds = 10;
 struct StatusSocket {
   int pid;
   std::string name;
+
+  bool operator==(const StatusSocket&) const = default;
 };
 
 std::set<std::string> status_sockets_of(int pid) {
@@ -131,31 +133,37 @@ std::string compose(const Status& status, bool as_json) {
   return Json{{"version", 1}, {"communicators", status.communicators}}.dump() + '\n';
 }
 
+// Gives nothing while the job has no communicator, as during a restart or at its end.
+std::optional<std::string> look_again(int pid, bool as_json) {
+  const std::vector<StatusSocket> sockets = find_sockets(pid);
+  if (sockets.empty()) return std::nullopt;
+  try {
+    return compose(gather(pid, sockets), as_json);
+  } catch (const Error&) {
+    if (find_sockets(pid) == sockets) throw;
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 int show_status(int pid, const StatusOptions& options) {
-  const bool redraws = options.watch_seconds && !options.json && isatty(STDOUT_FILENO) != 0;
-  for (bool is_first = true;; is_first = false) {
-    const std::vector<StatusSocket> sockets = find_sockets(pid);
-    if (sockets.empty() && !is_first) return 0;
-    if (sockets.empty() && access(fmt::format("/proc/{}", pid).c_str(), F_OK) != 0)
-      fail(RINGLET_ERROR_SYSTEM, "there is no process {}", pid);
-    if (sockets.empty()) {
-      fail(RINGLET_ERROR_SYSTEM,
-           "process {} has no communicator of two or more ranks, nor has any that it started", pid);
-    }
-    std::string page;
-    try {
-      page = compose(gather(pid, sockets), options.json);
-    } catch (const Error&) {
-      // The job that is being watched may have ended just now.
-      if (is_first || !find_sockets(pid).empty()) throw;
-      return 0;
-    }
-    print((redraws ? "\x1b[H\x1b[2J" : is_first || options.json ? "" : "\n") + page);
-    if (!options.watch_seconds) return 0;
-    sleep_on({}, after(*options.watch_seconds));
+  const std::vector<StatusSocket> sockets = find_sockets(pid);
+  if (sockets.empty() && access(fmt::format("/proc/{}", pid).c_str(), F_OK) != 0)
+    fail(RINGLET_ERROR_SYSTEM, "there is no process {}", pid);
+  if (sockets.empty()) {
+    fail(RINGLET_ERROR_SYSTEM,
+         "process {} has no communicator of two or more ranks, nor has any that it started", pid);
   }
+  const bool redraws = options.watch_seconds && !options.json && isatty(STDOUT_FILENO) != 0;
+  const std::string clear = redraws ? "\x1b[H\x1b[2J" : "";
+  print(clear + compose(gather(pid, sockets), options.json));
+  while (options.watch_seconds && !has_ended(pid)) {
+    sleep_on({}, after(*options.watch_seconds));
+    if (const std::optional<std::string> page = look_again(pid, options.json))
+      print((redraws || options.json ? clear : "\n") + *page);
+  }
+  return 0;
 }
 
 }  // namespace ringlet::cli

@@ -75,6 +75,11 @@ bool is_stopped(int process) {
   return state == 'T' || state == 't';
 }
 
+bool has_ended(int process) {
+  const std::optional<Process> found = read_process(process);
+  return !found || found->state == 'Z';
+}
+
 void adopt_orphans() { prctl(PR_SET_CHILD_SUBREAPER, 1); }
 
 void signal_descendants(int signal) {

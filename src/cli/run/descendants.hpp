@@ -9,6 +9,8 @@ namespace ringlet::cli {
 std::vector<int> descendants_of(int process);
 // By a signal or a debugger.
 bool is_stopped(int process);
+// Even if its parent has yet to wait for it.
+bool has_ended(int process);
 
 // From now on, a descendant whose parent dies becomes this process's child instead of init's.
 void adopt_orphans();
