@@ -75,9 +75,10 @@ std::string CallSequence::label_with(std::uint32_t hash) const {
   return "";
 }
 
-void CallSequence::note_wait(const void* key, std::string call, int peer, Deadline since) {
+void CallSequence::note_wait(const void* key, std::string call, int peer, Deadline since,
+                             bool is_message) {
   const std::lock_guard lock(label_mutex_);
-  waits_[key] = {since, std::move(call), peer};
+  waits_[key] = {is_message, since, std::move(call), peer};
 }
 
 void CallSequence::end_wait(const void* key) {
@@ -88,9 +89,10 @@ void CallSequence::end_wait(const void* key) {
 std::optional<CallSequence::LongWait> CallSequence::longest_wait() const {
   const std::lock_guard lock(label_mutex_);
   if (waits_.empty()) return std::nullopt;
-  const auto& [since, call, peer] =
+  const auto& [is_message, since, call, peer] =
       std::ranges::min_element(waits_, {}, [](const auto& wait) { return wait.second; })->second;
-  return LongWait{call, peer, std::chrono::duration<double>(running_now() - since).count()};
+  return LongWait{call, peer, std::chrono::duration<double>(running_now() - since).count(),
+                  is_message};
 }
 
 int CallSequence::awaited() const {

@@ -36,6 +36,7 @@ class CallSequence {
     std::string call;
     int peer;
     double seconds;
+    bool is_message = false;
   };
 
   // Counts a call on the host when it is made, and gives what record_host_call will need. The
@@ -81,8 +82,9 @@ class CallSequence {
   bool is_awaited() const { return asked_ != 0 && is_future(asked_); }
 
   // For `ringlet status`: calls that have kept the rank waiting for a while, each under a key.
-  void note_wait(const void* key, std::string call, int peer, Deadline since);
+  void note_wait(const void* key, std::string call, int peer, Deadline since, bool is_message);
   void end_wait(const void* key);
+  // A message only if there is no collective, since it may be pending while the rank goes on.
   std::optional<LongWait> longest_wait() const;
 
  private:
@@ -136,7 +138,7 @@ class CallSequence {
   std::atomic<int> awaited_[3] = {nobody, nobody, nobody};
   mutable std::mutex label_mutex_;  // taken only for a call that has a label, or has waited long
   std::array<std::string, capacity> labels_;
-  std::map<const void*, std::tuple<Deadline, std::string, int>> waits_;
+  std::map<const void*, std::tuple<bool, Deadline, std::string, int>> waits_;
 };
 
 }  // namespace ringlet::core

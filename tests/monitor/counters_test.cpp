@@ -145,6 +145,33 @@ TEST_CASE("a rank that stays away is named, though the asker waits for another")
   });
 }
 
+TEST_CASE("a receive that was posted early does not lead away from the rank that stays away") {
+  for (const bool is_collective : {false, true}) {
+    CAPTURE(is_collective);
+    Latch named(1);
+    run_threads(3, {"RINGLET_ALGO=one_shot"}, [&](Communicator& comm) {
+      std::vector<float> early(2);
+      std::vector<float> values(2);
+      Request request;
+      if (comm.rank() < 2) comm.recv(early, 1 - comm.rank(), {.request = &request});
+      sleep_seconds(0.3);
+      if (comm.rank() == 2) {
+        ringlet_slowest_t slowest = RINGLET_SLOWEST_INIT;
+        CHECK(eventually([&] { return (slowest = slowest_of(comm)).rank >= 0; }));
+        CHECK_MESSAGE(slowest.rank == 2, slowest.text);
+        named.count_down();
+      }
+      if (is_collective) comm.all_reduce(values);
+      if (!is_collective && comm.rank() == 0) comm.recv(values, 2);
+      if (!is_collective && comm.rank() == 2) comm.send(values, 0);
+      if (comm.rank() == 2) return;
+      named.wait();
+      comm.send(values, 1 - comm.rank());
+      request.wait();
+    });
+  }
+}
+
 TEST_CASE("the counters work on one rank, after a failure, and refuse what is not theirs") {
   run_threads(1, {"RINGLET_CHECK=finite:warn, replicas: 7"}, [](Communicator& comm) {
     comm.barrier();

@@ -1,6 +1,6 @@
 suites += {
   'monitor': {
-    'sources': files('counters_test.cpp', 'diagnosis_test.cpp'),
+    'sources': files('counters_test.cpp', 'diagnosis_test.cpp', 'history_test.cpp'),
     'dependencies': [job_dep, control_dep],
   },
 }

@@ -3,7 +3,9 @@
 import copy
 import functools
 import os
+import re
 import signal
+import subprocess
 import threading
 import time
 from pathlib import Path
@@ -17,7 +19,8 @@ from torch import nn
 import ringlet
 import ringlet.torch
 from communicators import connect, on_bare_ranks, refused
-from ranks import announce, await_all, await_event, join_group, new_store, on_ranks, rank
+from gpus import on_gpus, up
+from ranks import BUILD, announce, await_all, await_event, join_group, new_store, on_ranks, rank
 from test_elastic import small_job
 
 
@@ -77,6 +80,24 @@ def test_both_apis_name_the_rank_that_is_always_late():
         assert (found.kind, found.rank, found.peer) == ("rank", 1, None)
         assert 0 < found.share <= 1
         assert found.text.startswith("slowest: rank 1")
+
+
+@on_gpus()
+def test_the_status_shows_a_kernels_short_wait():
+    def look():
+        words = [BUILD / "src/cli/ringlet", "status", str(os.getpid())]
+        return subprocess.run(words, capture_output=True, text=True, check=True).stdout
+
+    values, seen = up(torch.zeros(4)), torch.zeros(1)
+    while not seen:
+        # The watchdog would know of a wait of 0.25 s.
+        time.sleep(0.2 if rank() == 1 else 0)
+        dist.all_reduce(values)
+        if rank() == 0:
+            time.sleep(0.08)
+            seen += bool(re.search(r"a call on its GPU for [\d.]+ s, and waits for rank 1", look()))
+        values.cpu()
+        dist.all_reduce(seen)
 
 
 @on_bare_ranks(2)

@@ -8,7 +8,9 @@ Counters::MessageWait::MessageWait(Counters& counters, int peer)
     : counters_(counters), peer_(peer) {
   const std::lock_guard lock(counters.mutex_);
   next_ = std::exchange(counters.message_waits_, this);
-  if (next_ == nullptr) counters.in_messages_.start(since_);
+  if (next_ != nullptr) return;
+  counters.in_messages_.start(since_);
+  counters.outside_before_messages_ = counters.seconds_outside_messages();
 }
 
 Counters::MessageWait::~MessageWait() {
@@ -17,7 +19,11 @@ Counters::MessageWait::~MessageWait() {
   MessageWait** place = &counters_.message_waits_;
   while (*place != this) place = &(*place)->next_;
   *place = next_;
-  if (counters_.message_waits_ == nullptr) counters_.in_messages_.stop(now);
+  if (counters_.message_waits_ == nullptr) {
+    counters_.in_messages_.stop(now);
+    counters_.overlap_seconds_ +=
+        counters_.seconds_outside_messages() - counters_.outside_before_messages_;
+  }
   if (peer_ >= 0)
     counters_.other_waits_[peer_] += std::chrono::duration<double>(now - since_).count();
 }
@@ -36,6 +42,11 @@ void Counters::add_gpu_wait(int peer, double seconds, bool may_be_message) {
   other_waits_[peer] += seconds;
 }
 
+void Counters::set_gpu_wait(std::optional<Wait> wait) {
+  const std::lock_guard lock(mutex_);
+  gpu_wait_ = wait;
+}
+
 std::shared_ptr<TransitMeter> Counters::transit_from(int host) {
   const std::lock_guard lock(mutex_);
   if (!transit_.contains(host)) transit_.emplace(host, std::make_shared<TransitMeter>());
@@ -47,12 +58,18 @@ Counters::Totals Counters::totals() const {
   const double in_messages = in_messages_.seconds();
   // Read first, so that it is no more than the time in calls.
   const double waited = waiting_.seconds();
-  return {host_calls_ + gpu_.calls,
-          host_bytes_ + gpu_.bytes,
-          in_collectives_.seconds() + in_messages + gpu_.seconds,
-          waited + in_messages + gpu_.waited_seconds,
-          non_finite_calls_,
-          in_messages + gpu_.message_seconds};
+  const double outside = seconds_outside_messages();
+  const double overlap = message_waits_ != nullptr ? outside - outside_before_messages_ : 0;
+  return {.calls = host_calls_ + gpu_.calls,
+          .bytes = host_bytes_ + gpu_.bytes,
+          .seconds = outside + in_messages,
+          .waited_seconds = waited + in_messages + gpu_.waited_seconds,
+          .non_finite_calls = non_finite_calls_,
+          .message_seconds = in_messages + gpu_.message_seconds,
+          // What a GPU runs beside a receive is not known.
+          .overlap_seconds = overlap_seconds_ + overlap + gpu_.message_seconds,
+          .gpu_seconds = gpu_.seconds,
+          .gpu_waited_seconds = gpu_.waited_seconds};
 }
 
 std::vector<double> Counters::waits() const {
@@ -69,13 +86,13 @@ std::vector<double> Counters::waits() const {
 std::optional<Counters::Wait> Counters::current_wait() const {
   std::optional<Wait> longest;
   if (const int peer = awaited_.load(std::memory_order_acquire); peer >= 0)
-    longest = {peer, seconds_since(began_.load(std::memory_order_relaxed)), false};
+    longest = {peer, seconds_since(began_.load(std::memory_order_relaxed)), Wait::In::collective};
   const std::lock_guard lock(mutex_);
   for (const MessageWait* wait = message_waits_; wait != nullptr; wait = wait->next_) {
     const double seconds = seconds_since(wait->since_);
-    if (!longest || seconds > longest->seconds) longest = {wait->peer_, seconds, true};
+    if (!longest || seconds > longest->seconds) longest = {wait->peer_, seconds, Wait::In::message};
   }
-  return longest;
+  return longest ? longest : gpu_wait_;
 }
 
 std::map<int, TransitMeter::Reading> Counters::transit() const {

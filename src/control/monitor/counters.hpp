@@ -26,11 +26,14 @@ class Counters {
     double waited_seconds = 0;
     std::uint64_t non_finite_calls = 0;
     double message_seconds = 0;  // a part of both times
+    double overlap_seconds = 0;  // of other calls, while a thread or a kernel was in a message
+    double gpu_seconds = 0;      // the GPU's parts of the two times
+    double gpu_waited_seconds = 0;
   };
   struct Wait {
     int peer;  // -1 for any
     double seconds;
-    bool is_message;
+    enum class In : std::uint8_t { collective, message, kernel } in;
   };
 
   // A call of up to this size may be so quick that reading the clock would show.
@@ -84,6 +87,8 @@ class Counters {
 
   void add_gpu_calls(std::uint64_t calls, std::uint64_t bytes, double seconds);
   void add_gpu_wait(int peer, double seconds, bool may_be_message);
+  // Of the kernel that is running.
+  void set_gpu_wait(std::optional<Wait> wait);
   void count_non_finite_call() { ++non_finite_calls_; }
   // For links from the host whose lowest rank is that one.
   std::shared_ptr<TransitMeter> transit_from(int host);
@@ -91,7 +96,7 @@ class Counters {
   Totals totals() const;
   // By peer.
   std::vector<double> waits() const;
-  // Of the host's calls, the one that has waited longest.
+  // Of the host's calls, the one that has waited longest. If none waits, the GPU's.
   std::optional<Wait> current_wait() const;
   std::map<int, TransitMeter::Reading> transit() const;
 
@@ -104,6 +109,7 @@ class Counters {
   }
   void begin_timed(bool is_small, Deadline now);
   void end_timed();
+  double seconds_outside_messages() const { return in_collectives_.seconds() + gpu_.seconds; }
 
   std::atomic<std::uint64_t> host_calls_{0};
   std::atomic<std::uint64_t> host_bytes_{0};
@@ -122,7 +128,10 @@ class Counters {
   mutable std::mutex mutex_;
   MessageWait* message_waits_ = nullptr;  // newest first
   Stopwatch in_messages_;                 // runs while there is one
+  double outside_before_messages_ = 0;    // seconds_outside_messages, when that last started
+  double overlap_seconds_ = 0;            // until it last stopped
   Totals gpu_;
+  std::optional<Wait> gpu_wait_;
   std::vector<double> other_waits_ = std::vector<double>(waited_for_.size());  // those that ended
   std::map<int, std::shared_ptr<TransitMeter>> transit_;
 };

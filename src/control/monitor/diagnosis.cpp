@@ -102,8 +102,7 @@ std::vector<double> charge_chains(std::span<const Account> accounts) {
 // Whether a thread or a kernel sat in a receive while other calls ran. The rank's time in calls
 // then says nothing of its work.
 bool has_listener(const Account::Window& window) {
-  const double in_messages = mean(field_of(window, &Account::Part::in_messages));
-  return in_messages > 0.9 && mean(field_of(window, &Account::Part::in_calls)) > in_messages + 1e-5;
+  return mean(field_of(window, &Account::Part::listening)) > 0.9;
 }
 
 // Compares the ranks that made calls in one window.

@@ -1,6 +1,7 @@
 #include "control/monitor/history.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "net/wire.hpp"
 
@@ -18,6 +19,19 @@ constexpr std::size_t most_speeds = 31;
 
 double between(Deadline earlier, Deadline later) {
   return std::chrono::duration<double>(later - earlier).count();
+}
+
+// A rank that is late keeps the others' hosts and their GPUs waiting at once. So the time that they
+// spend between two samples is the longer of the two, and not the sum.
+double longer_part(double both, double gpu) { return std::max(both - gpu, gpu); }
+
+double newly_in_calls(const Counters::Totals& now, const Counters::Totals& before) {
+  return longer_part(now.seconds - before.seconds, now.gpu_seconds - before.gpu_seconds);
+}
+
+double newly_waited(const Counters::Totals& now, const Counters::Totals& before) {
+  return longer_part(now.waited_seconds - before.waited_seconds,
+                     now.gpu_waited_seconds - before.gpu_waited_seconds);
 }
 
 void put_number(Writer& writer, double number) { writer.put(std::bit_cast<std::uint64_t>(number)); }
@@ -40,7 +54,7 @@ std::string Account::encode() const {
   for (const Window& window : windows) {
     for (const Part& part : window) {
       for (const float number :
-           {part.in_calls, part.waiting, part.waiting_elsewhere, part.calls, part.in_messages})
+           {part.in_calls, part.waiting, part.waiting_elsewhere, part.calls, part.listening})
         put_number(writer, number);
     }
   }
@@ -81,28 +95,28 @@ Account Account::decode(std::string_view bytes, int ranks) {
   return account;
 }
 
-void History::Recent::update(double new_total, double kept) {
-  faded = faded * kept + std::max(new_total - total, 0.0);
+void History::Recent::update(double new_total, double kept, double weight) {
+  faded = faded * kept + weight * std::max(new_total - total, 0.0);
   total = new_total;
 }
 
-double History::waited_since_sample() const {
-  return counters_.totals().waited_seconds - samples_.back().waiting;
-}
+double History::waited_since_sample() const { return newly_waited(counters_.totals(), sampled_); }
 
-History::Sample History::take(double waited_elsewhere) const {
-  const Counters::Totals totals = counters_.totals();
+History::Sample History::take(const Counters::Totals& totals, double waited_elsewhere) const {
+  const Sample& last = samples_.back();
   return {Clock::now(),
-          totals.seconds,
-          totals.waited_seconds,
-          samples_.back().waiting_elsewhere + waited_elsewhere,
+          last.in_calls + newly_in_calls(totals, sampled_),
+          last.waiting + newly_waited(totals, sampled_),
+          last.waiting_elsewhere + waited_elsewhere,
           static_cast<double>(totals.calls),
-          totals.message_seconds};
+          totals.message_seconds,
+          totals.overlap_seconds};
 }
 
 void History::sample(double waited_elsewhere) {
   const Sample last = samples_.back();
-  const Sample now = take(waited_elsewhere);
+  const Counters::Totals totals = counters_.totals();
+  const Sample now = take(totals, waited_elsewhere);
   const auto is_as_now = [&](const Sample& other) {
     return other.in_calls == now.in_calls && other.calls == now.calls &&
            other.waiting_elsewhere == now.waiting_elsewhere;
@@ -110,18 +124,21 @@ void History::sample(double waited_elsewhere) {
   // Only the two ends of an idle stretch are kept.
   if (samples_.size() > 1 && is_as_now(samples_.end()[-2])) samples_.pop_back();
   samples_.push_back(now);
+  const double counted = totals.waited_seconds - std::exchange(sampled_, totals).waited_seconds;
   while (between(samples_[1].time, now.time) > window_seconds.back()) samples_.pop_front();
-  follow_peers(between(last.time, now.time), now.waiting != last.waiting);
+  follow_peers(between(last.time, now.time),
+               counted > 0 ? (now.waiting - last.waiting) / counted : 0);
 }
 
-void History::follow_peers(double elapsed, bool has_waited) {
+// `weight` is the share of the new waits that are not counted twice, or 0 if there are none.
+void History::follow_peers(double elapsed, double weight) {
   const double kept = std::exp(-elapsed / fading_seconds);
   elapsed_.update(elapsed_.total + elapsed, kept);
   in_calls_.update(samples_.back().in_calls, kept);
-  if (has_waited) {
+  if (weight > 0) {
     const std::vector<double> totals = counters_.waits();
     for (int peer = 0; peer < std::ssize(totals); ++peer) {
-      if (totals[peer] > 0) waits_[peer].update(totals[peer], kept);
+      if (totals[peer] > 0) waits_[peer].update(totals[peer], kept, weight);
     }
   } else {
     for (auto& [peer, wait] : waits_) wait.update(wait.total, kept);
@@ -153,15 +170,18 @@ History::Sample History::at(Deadline time, const Sample& now) const {
           mix(&Sample::waiting),
           mix(&Sample::waiting_elsewhere),
           mix(&Sample::calls),
-          mix(&Sample::in_messages)};
+          mix(&Sample::in_messages),
+          mix(&Sample::overlap)};
 }
 
 Account History::account(Deadline end, double span) const {
   Account account;
   account.totals = counters_.totals();
-  const Sample now = take(0);
+  const Sample now = take(account.totals, 0);
   for (std::size_t window = 0; window < window_seconds.size(); ++window) {
     const double length = std::min(window_seconds[window], span) / parts_per_window;
+    const bool has_overlap =
+        at(end, now).overlap > at(after(-parts_per_window * length, end), now).overlap;
     for (int part = 0; part < parts_per_window; ++part) {
       const Sample last = at(after(-part * length, end), now);
       const Sample first = at(after(-(part + 1) * length, end), now);
@@ -171,7 +191,7 @@ Account History::account(Deadline end, double span) const {
       account.windows[window][part] = {
           growth(&Sample::in_calls, length), growth(&Sample::waiting, length),
           growth(&Sample::waiting_elsewhere, length), growth(&Sample::calls, 1),
-          growth(&Sample::in_messages, length)};
+          has_overlap ? growth(&Sample::in_messages, length) : 0};
     }
   }
   const auto share = [&](const Recent& seconds) {

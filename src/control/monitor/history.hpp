@@ -22,7 +22,8 @@ struct Account {
     float waiting = 0;
     float waiting_elsewhere = 0;  // in the process's other communicators
     float calls = 0;              // a count
-    float in_messages = 0;
+    // In messages, if any of them ran beside another call during this window.
+    float listening = 0;
   };
   using Window = std::array<Part, parts_per_window>;  // newest first
   struct PeerWait {
@@ -73,12 +74,13 @@ class History {
     double waiting_elsewhere = 0;
     double calls = 0;
     double in_messages = 0;
+    double overlap = 0;
   };
   // A sum in which old terms fade.
   struct Recent {
     double total = 0;
     double faded = 0;
-    void update(double new_total, double kept);
+    void update(double new_total, double kept, double weight = 1);
   };
   struct Flow {
     TransitMeter::Reading counted;  // as of the last speed
@@ -86,12 +88,13 @@ class History {
     Recent seconds;
   };
 
-  Sample take(double waited_elsewhere) const;
+  Sample take(const Counters::Totals& totals, double waited_elsewhere) const;
   Sample at(Deadline time, const Sample& now) const;
-  void follow_peers(double elapsed, bool has_waited);
+  void follow_peers(double elapsed, double weight);
 
   const Counters& counters_;
   std::deque<Sample> samples_{Sample{Clock::now()}};
+  Counters::Totals sampled_;  // as of the last sample
   Recent elapsed_;
   Recent in_calls_;
   std::map<int, Recent> waits_;

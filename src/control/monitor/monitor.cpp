@@ -18,6 +18,11 @@ double get_seconds(Reader& reader) {
   return static_cast<double>(reader.get<std::uint64_t>()) / 1e6;
 }
 
+std::string describe(Counters::Wait::In in, const std::string& last_call) {
+  if (in == Counters::Wait::In::collective) return fmt::format("call {},", last_call);
+  return in == Counters::Wait::In::message ? "a send or receive" : "a call on its GPU";
+}
+
 Task<> fulfil(Monitor& monitor, std::shared_ptr<std::promise<Diagnosis>> promise) {
   try {
     const Survey survey = co_await monitor.survey();
@@ -44,13 +49,12 @@ Account Monitor::own_account(Deadline end, double span) const {
   const std::uint32_t latest = calls_.latest();
   const std::string last_call =
       fmt::format("#{}, {}", latest, calls_.find(latest).value_or(CallSequence::Record()).text);
-  // The watchdog knows the call of a long wait, also on a GPU. The counters know of any on the
-  // host.
+  // The watchdog knows the call of a long wait. The counters know of short waits too, and whether a
+  // pending message is what holds the rank up.
   std::optional<CallSequence::LongWait> wait = calls_.longest_wait();
-  if (const std::optional<Counters::Wait> brief = counters_.current_wait(); brief && !wait) {
-    wait = {brief->is_message ? "a send or receive" : fmt::format("call {},", last_call),
-            brief->peer, brief->seconds};
-  }
+  const std::optional<Counters::Wait> current = counters_.current_wait();
+  if (current && (!wait || (wait->is_message && wait->peer != current->peer)))
+    wait = {describe(current->in, last_call), current->peer, current->seconds};
   if (!wait) {
     account.activity = latest == 0 ? "is not waiting, and has made no collective call"
                                    : "is not waiting; its last collective call was " + last_call;

@@ -68,7 +68,8 @@ Deadline Watchdog::tend_in_running_time(Operation& operation, int peer, Deadline
   const Deadline stalled = after(stall_seconds, stall.since);
   if (now >= stalled) {
     errors_.fail_if_any_died();
-    calls_.note_wait(&operation, stall_of(operation, peer).what, peer, stall.since);
+    calls_.note_wait(&operation, stall_of(operation, peer).what, peer, stall.since,
+                     call.is_point_to_point());
     stall.shown = true;
   }
   const double patience = patience_of(call);

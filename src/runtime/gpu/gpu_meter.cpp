@@ -67,8 +67,8 @@ void GpuMeter::describe(std::span<const Call* const> calls, Monitoring& monitori
   const auto is_receive = [](const Call* call) {
     return call->signature.collective == Collective::recv;
   };
-  if (std::ranges::any_of(calls, is_receive)) has_received_ = true;
-  launched_calls_ += calls.size();
+  const std::uint64_t launched = launched_calls_ += calls.size();
+  if (std::ranges::any_of(calls, is_receive)) calls_up_to_last_receive_ = launched;
 }
 
 void GpuMeter::run() {
@@ -149,10 +149,19 @@ void GpuMeter::count(const DeviceCounters& counters, std::span<const std::uint64
   services_.counters.add_gpu_calls(advance(counted_.calls, counters.calls),
                                    advance(counted_.bytes, counters.bytes),
                                    seconds_of(advance(in_calls_, in_calls)));
+  // While a receive may be pending, any wait may be that of one which was posted early.
+  const bool may_be_message = calls_up_to_last_receive_ > calls_when_idle_;
+  if (!has_captured_ && counted_.calls == launched_calls_) calls_when_idle_ = counted_.calls;
   for (int peer = 0; peer < std::ssize(new_waits); ++peer) {
     if (new_waits[peer] > 0)
-      services_.counters.add_gpu_wait(peer, seconds_of(new_waits[peer]), has_received_);
+      services_.counters.add_gpu_wait(peer, seconds_of(new_waits[peer]), may_be_message);
   }
+  std::optional<Counters::Wait> wait;
+  if (newly_waited > 0 && !one_has_ended && !may_be_message) {
+    wait = {static_cast<int>(std::ranges::max_element(new_waits) - new_waits.begin()),
+            seconds_of(in_running_kernel_), Counters::Wait::In::kernel};
+  }
+  services_.counters.set_gpu_wait(wait);
 }
 
 }  // namespace ringlet::core

@@ -42,8 +42,7 @@ class GpuMeter {
   // These tell whether a kernel may be running.
   std::atomic<std::uint64_t> launched_calls_{0};
   std::atomic<bool> has_captured_{false};
-  // From then on any wait may be that of a receive which was posted early.
-  std::atomic<bool> has_received_{false};
+  std::atomic<std::uint64_t> calls_up_to_last_receive_{0};
 
   std::mutex mutex_;  // for all that follows
   std::condition_variable stopping_;
@@ -55,6 +54,7 @@ class GpuMeter {
   DeviceCounters counted_{};
   std::vector<std::uint64_t> waits_;
   std::uint64_t waited_ = 0;
+  std::uint64_t calls_when_idle_ = 0;  // the last time that no launch was pending
   std::uint64_t in_calls_ = 0;
   std::uint64_t in_running_kernel_ = 0;  // at least
   std::thread thread_;
