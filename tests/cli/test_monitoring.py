@@ -81,7 +81,9 @@ def test_a_watch_outlasts_a_restart_of_the_ranks():
         shell.stdin.write("start\n")
         eventually(lambda: "communicator of" in ringlet("status", str(shell.pid)).stdout)
         words = [RINGLET, "status", "--json", "--watch", "--interval", "50ms", str(shell.pid)]
-        with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as watcher:
+        with subprocess.Popen(
+            ["timeout", "90", *words], stdout=subprocess.PIPE, text=True
+        ) as watcher:
             seen = (json.loads(line)["communicators"][0]["id"] for line in watcher.stdout)
             first = next(seen)
             shell.stdin.write("stop\n")

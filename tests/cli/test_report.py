@@ -283,6 +283,15 @@ def test_a_wait_that_the_hosts_and_the_gpus_both_see_counts_once(tmp_path: Path)
     assert figures("host", "gpu") == figures("host") == figures("gpu")
 
 
+def test_a_short_phase_on_the_hosts_does_not_speak_for_a_long_job_on_gpus(tmp_path: Path) -> None:
+    job = SimulatedJob()
+    train(job, lambda rank: (10 if rank == 0 else 1) * MS, steps=20)
+    train(job, lambda _rank: 1000 * MS, kind="gpu")
+    (world,) = job_of(tmp_path, job)["communicators"]
+    assert slow_ranks(world) == []
+    assert column(world, "outside") == pytest.approx([40] * 4)
+
+
 def test_a_slow_link_is_named_with_its_speed(tmp_path: Path) -> None:
     job = SimulatedJob(8, 4)
     for step in range(1, 11):

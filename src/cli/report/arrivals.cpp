@@ -72,6 +72,28 @@ class Comparison {
     result_.ranks.resize(tracks_.size());
   }
 
+  void add_series(const std::vector<Meeting>& meetings, bool on_gpu) {
+    const Meeting* previous = nullptr;
+    for (const Meeting& meeting : meetings) {
+      if (meeting.on_gpu != on_gpu) continue;
+      add(meeting, meeting.follows_gap ? nullptr : previous);
+      previous = &meeting;
+    }
+  }
+
+  // A cost is a share of the time that this and the `other` series cover together.
+  Arrivals finish(const Comparison& other) {
+    if (result_.collectives == 0) return std::move(result_);
+    result_.span = seconds(std::max(to_, other.to_) - std::min(from_, other.from_));
+    std::vector<double> outside;
+    outside.reserve(tracks_.size());
+    for (const Arrivals::Rank& rank : result_.ranks) outside.push_back(rank.outside);
+    result_.usual_outside = core::median(outside);
+    find_slow_ranks();
+    return std::move(result_);
+  }
+
+ private:
   void add(const Meeting& meeting, const Meeting* previous) {
     const std::vector<Call*>& calls = meeting.calls;
     const auto arrival = [](const Call* call) { return call->start + call->shift; };
@@ -105,18 +127,6 @@ class Comparison {
     if (are_together) std::ranges::fill(lead_up_, 0);
   }
 
-  Arrivals finish() {
-    if (result_.collectives == 0) return std::move(result_);
-    result_.span = seconds(to_ - from_);
-    std::vector<double> outside;
-    outside.reserve(tracks_.size());
-    for (const Arrivals::Rank& rank : result_.ranks) outside.push_back(rank.outside);
-    result_.usual_outside = core::median(outside);
-    find_slow_ranks();
-    return std::move(result_);
-  }
-
- private:
   void charge(const Call& call, std::size_t last, double wait) {
     ++result_.collectives;
     const Time usual_gap = core::median(gaps_);
@@ -178,21 +188,6 @@ class Comparison {
   Arrivals result_;
 };
 
-Arrivals compare_series(const Traces& traces, const Activity& activity,
-                        const Communicator& communicator, bool on_gpu) {
-  Comparison comparison(traces, activity, communicator);
-  const std::vector<Track*>& tracks = communicator.tracks;
-  if (std::ranges::adjacent_find(tracks, std::not_equal_to(), &Track::timebase) == tracks.end()) {
-    const Meeting* previous = nullptr;
-    for (const Meeting& meeting : communicator.meetings) {
-      if (meeting.on_gpu != on_gpu) continue;
-      comparison.add(meeting, meeting.follows_gap ? nullptr : previous);
-      previous = &meeting;
-    }
-  }
-  return comparison.finish();
-}
-
 // The host's and the GPU's calls run side by side, and a late rank holds up both at once. So their
 // figures cannot be added. This takes the series in which slow ranks cost more, or else the longer.
 Arrivals choose_series(Arrivals chosen, Arrivals other) {
@@ -216,8 +211,14 @@ std::vector<Arrivals> compare_arrivals(const Traces& traces, Job& job) {
   std::vector<Arrivals> all;
   all.reserve(job.communicators.size());
   for (const Communicator& communicator : job.communicators) {
-    all.push_back(choose_series(compare_series(traces, activity, communicator, false),
-                                compare_series(traces, activity, communicator, true)));
+    Comparison hosts(traces, activity, communicator);
+    Comparison gpus(traces, activity, communicator);
+    const std::vector<Track*>& tracks = communicator.tracks;
+    if (std::ranges::adjacent_find(tracks, std::not_equal_to(), &Track::timebase) == tracks.end()) {
+      hosts.add_series(communicator.meetings, false);
+      gpus.add_series(communicator.meetings, true);
+    }
+    all.push_back(choose_series(hosts.finish(gpus), gpus.finish(hosts)));
   }
   return all;
 }
