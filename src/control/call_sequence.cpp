@@ -86,11 +86,14 @@ void CallSequence::end_wait(const void* key) {
   waits_.erase(key);
 }
 
-std::optional<CallSequence::LongWait> CallSequence::longest_wait() const {
+std::optional<CallSequence::LongWait> CallSequence::longest_wait(int likely_peer) const {
   const std::lock_guard lock(label_mutex_);
   if (waits_.empty()) return std::nullopt;
-  const auto& [is_message, since, call, peer] =
-      std::ranges::min_element(waits_, {}, [](const auto& wait) { return wait.second; })->second;
+  const auto order = [&](const auto& wait) {
+    const auto& [is_message, since, call, peer] = wait.second;
+    return std::tuple(is_message, is_message && peer != likely_peer, since);
+  };
+  const auto& [is_message, since, call, peer] = std::ranges::min_element(waits_, {}, order)->second;
   return LongWait{call, peer, std::chrono::duration<double>(running_now() - since).count(),
                   is_message};
 }

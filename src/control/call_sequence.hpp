@@ -85,7 +85,8 @@ class CallSequence {
   void note_wait(const void* key, std::string call, int peer, Deadline since, bool is_message);
   void end_wait(const void* key);
   // A message only if there is no collective, since it may be pending while the rank goes on.
-  std::optional<LongWait> longest_wait() const;
+  // Among those, one for `likely_peer` comes first.
+  std::optional<LongWait> longest_wait(int likely_peer) const;
 
  private:
   // A rank's host may be about this many launches ahead of its GPU.

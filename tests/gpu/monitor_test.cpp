@@ -230,12 +230,11 @@ TEST_CASE("a rank that is far slower is named, though its GPU has once had a mes
   run_on_gpus(Ranks::threads, 3, small("RINGLET_ALGO=direct"), [&](Communicator& comm, Gpu& gpu) {
     const std::span values = gpu.put(std::vector<float>(64));
     const Options options{.stream = gpu.stream};
+    comm.all_reduce(values, RINGLET_SUM, options);  // its first use holds the host up
     group([&] {
       comm.send(values.first(32), (comm.rank() + 1) % 3, options);
       comm.recv(values.last(32), (comm.rank() + 2) % 3, options);
     });
-    gpu.finish();
-    CHECK(eventually([&] { return counters(comm).calls == 2; }));
     std::thread asker([&] {
       if (comm.rank() != 0) return;
       sleep_seconds(5);  // by when the others have waited for nearly all of their history
@@ -248,13 +247,14 @@ TEST_CASE("a rank that is far slower is named, though its GPU has once had a mes
       CHECK_MESSAGE(slowest.rank == 2, slowest.text);
       is_named = true;
     });
-    // As in a backward pass, the host waits too.
-    for (std::vector<int> stop{0}; stop[0] == 0; gpu.finish()) {
+    // As in a backward pass the host waits too, and it hardly ever finds the GPU idle.
+    for (std::vector<int> stop{0}; stop[0] == 0;) {
       if (comm.rank() == 2) sleep_seconds(0.2);
       comm.all_reduce(values, RINGLET_SUM, options);
       stop[0] = is_named ? 1 : 0;
       comm.all_reduce(stop);
     }
+    gpu.finish();
     asker.join();
   });
 }

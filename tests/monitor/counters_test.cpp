@@ -146,8 +146,8 @@ TEST_CASE("a rank that stays away is named, though the asker waits for another")
 }
 
 TEST_CASE("a receive that was posted early does not lead away from the rank that stays away") {
-  for (const bool is_collective : {false, true}) {
-    CAPTURE(is_collective);
+  for (const std::string kind : {"collective", "message", "message, in short turns"}) {
+    CAPTURE(kind);
     Latch named(1);
     run_threads(3, {"RINGLET_ALGO=one_shot"}, [&](Communicator& comm) {
       std::vector<float> early(2);
@@ -161,15 +161,40 @@ TEST_CASE("a receive that was posted early does not lead away from the rank that
         CHECK_MESSAGE(slowest.rank == 2, slowest.text);
         named.count_down();
       }
-      if (is_collective) comm.all_reduce(values);
-      if (!is_collective && comm.rank() == 0) comm.recv(values, 2);
-      if (!is_collective && comm.rank() == 2) comm.send(values, 0);
+      if (kind == "collective") {
+        comm.all_reduce(values);
+      } else if (comm.rank() == 0) {
+        Request awaited;
+        comm.recv(values, 2, {.request = &awaited});
+        while (!awaited.test(kind == "message" ? 100 : 0.05)) continue;
+      } else if (comm.rank() == 2) {
+        comm.send(values, 0);
+      }
       if (comm.rank() == 2) return;
       named.wait();
       comm.send(values, 1 - comm.rank());
       request.wait();
     });
   }
+}
+
+TEST_CASE("the wait for a receive that was posted early is told from when a thread blocks in it") {
+  std::atomic<core::Deadline> blocked = core::never;
+  run_threads(2, {}, [&](Communicator& comm) {
+    std::vector<float> values(2);
+    if (comm.rank() == 0) {
+      Request request;
+      comm.recv(values, 1, {.request = &request});
+      sleep_seconds(3);
+      blocked = core::Clock::now();
+      return request.wait();
+    }
+    std::string text;
+    CHECK(eventually([&] { return !(text = slowest_of(comm).text).empty(); }));
+    const double told = std::stod(text.substr(text.rfind("for ") + 4));
+    CHECK_MESSAGE(told < core::seconds_since(blocked) + 2, text);
+    comm.send(values, 0);
+  });
 }
 
 TEST_CASE("the counters work on one rank, after a failure, and refuse what is not theirs") {

@@ -41,6 +41,17 @@ TEST_CASE_FIXTURE(Rank, "a wait that the host and the GPU both see counts once")
   CHECK_EQ(total_of(&Account::Part::waiting) / host.waited_seconds, doctest::Approx(1));
 }
 
+TEST_CASE_FIXTURE(Rank, "time in which the host and the GPU are both in a receive counts once") {
+  {
+    const Counters::MessageWait receive(counters, 1);
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  const double seconds = counters.totals().seconds;
+  counters.add_gpu_calls(1, 8, seconds);
+  counters.add_gpu_wait(1, seconds, true);
+  CHECK_EQ(total_of(&Account::Part::listening) / seconds, doctest::Approx(1));
+}
+
 TEST_CASE_FIXTURE(Rank, "a rank listens only if its receive runs beside another call") {
   run_collective();
   std::optional<Counters::MessageWait> receive(std::in_place, counters, 1);
@@ -51,6 +62,7 @@ TEST_CASE_FIXTURE(Rank, "a rank listens only if its receive runs beside another 
   receive.emplace(counters, 1);
   SUBCASE("on the host") { run_collective(); }
   SUBCASE("on the GPU") { counters.add_gpu_calls(1, 8, 0.001); }
+  SUBCASE("in another thread's message") { const Counters::MessageWait other(counters, 1); }
   SUBCASE("and has ended") {
     run_collective();
     receive.reset();

@@ -83,21 +83,20 @@ def test_both_apis_name_the_rank_that_is_always_late():
 
 
 @on_gpus()
-def test_the_status_shows_a_kernels_short_wait():
-    def look():
-        words = [BUILD / "src/cli/ringlet", "status", str(os.getpid())]
-        return subprocess.run(words, capture_output=True, text=True, check=True).stdout
-
-    values, seen = up(torch.zeros(4)), torch.zeros(1)
-    while not seen:
-        # The watchdog would know of a wait of 0.25 s.
-        time.sleep(0.2 if rank() == 1 else 0)
-        dist.all_reduce(values)
-        if rank() == 0:
-            time.sleep(0.08)
-            seen += bool(re.search(r"a call on its GPU for [\d.]+ s, and waits for rank 1", look()))
-        values.cpu()
-        dist.all_reduce(seen)
+def test_the_status_shows_a_kernels_short_wait(tmp_path):
+    words = [BUILD / "src/cli/ringlet", "status", "--watch", "--interval", "30ms", str(os.getpid())]
+    values, seen, path = up(torch.zeros(4)), torch.zeros(1), tmp_path / f"status {rank()}"
+    dist.all_reduce(values)
+    with path.open("w") as output, subprocess.Popen(words, stdout=output) as watcher:
+        while not seen:
+            # The watchdog would know of a wait of 0.25 s.
+            time.sleep(0.2 if rank() == 1 else 0)
+            dist.all_reduce(values)
+            values.cpu()
+            line = r"rank 0 .* a call on its GPU for [\d.]+ s, and waits for rank 1"
+            seen += bool(re.search(line, path.read_text()))
+            dist.all_reduce(seen)
+        watcher.terminate()
 
 
 @on_bare_ranks(2)

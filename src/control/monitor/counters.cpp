@@ -19,13 +19,16 @@ Counters::MessageWait::~MessageWait() {
   MessageWait** place = &counters_.message_waits_;
   while (*place != this) place = &(*place)->next_;
   *place = next_;
+  const double seconds = std::chrono::duration<double>(now - since_).count();
   if (counters_.message_waits_ == nullptr) {
     counters_.in_messages_.stop(now);
     counters_.overlap_seconds_ +=
         counters_.seconds_outside_messages() - counters_.outside_before_messages_;
+  } else {
+    counters_.overlap_seconds_ += seconds;
   }
-  if (peer_ >= 0)
-    counters_.other_waits_[peer_] += std::chrono::duration<double>(now - since_).count();
+  if (peer_ >= 0) counters_.other_waits_[peer_] += seconds;
+  counters_.last_message_peer_ = peer_;
 }
 
 void Counters::add_gpu_calls(std::uint64_t calls, std::uint64_t bytes, double seconds) {
@@ -69,7 +72,8 @@ Counters::Totals Counters::totals() const {
           // What a GPU runs beside a receive is not known.
           .overlap_seconds = overlap_seconds_ + overlap + gpu_.message_seconds,
           .gpu_seconds = gpu_.seconds,
-          .gpu_waited_seconds = gpu_.waited_seconds};
+          .gpu_waited_seconds = gpu_.waited_seconds,
+          .gpu_message_seconds = gpu_.message_seconds};
 }
 
 std::vector<double> Counters::waits() const {
@@ -93,6 +97,11 @@ std::optional<Counters::Wait> Counters::current_wait() const {
     if (!longest || seconds > longest->seconds) longest = {wait->peer_, seconds, Wait::In::message};
   }
   return longest ? longest : gpu_wait_;
+}
+
+int Counters::last_message_peer() const {
+  const std::lock_guard lock(mutex_);
+  return last_message_peer_;
 }
 
 std::map<int, TransitMeter::Reading> Counters::transit() const {

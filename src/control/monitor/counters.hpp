@@ -27,8 +27,9 @@ class Counters {
     std::uint64_t non_finite_calls = 0;
     double message_seconds = 0;  // a part of both times
     double overlap_seconds = 0;  // of other calls, while a thread or a kernel was in a message
-    double gpu_seconds = 0;      // the GPU's parts of the two times
+    double gpu_seconds = 0;      // the GPU's parts of three of those
     double gpu_waited_seconds = 0;
+    double gpu_message_seconds = 0;
   };
   struct Wait {
     int peer;  // -1 for any
@@ -98,6 +99,8 @@ class Counters {
   std::vector<double> waits() const;
   // Of the host's calls, the one that has waited longest. If none waits, the GPU's.
   std::optional<Wait> current_wait() const;
+  // The peer of the last message that a thread was blocked in, or -1.
+  int last_message_peer() const;
   std::map<int, TransitMeter::Reading> transit() const;
 
  private:
@@ -129,7 +132,8 @@ class Counters {
   MessageWait* message_waits_ = nullptr;  // newest first
   Stopwatch in_messages_;                 // runs while there is one
   double outside_before_messages_ = 0;    // seconds_outside_messages, when that last started
-  double overlap_seconds_ = 0;            // until it last stopped
+  double overlap_seconds_ = 0;            // of the waits that have ended
+  int last_message_peer_ = -1;
   Totals gpu_;
   std::optional<Wait> gpu_wait_;
   std::vector<double> other_waits_ = std::vector<double>(waited_for_.size());  // those that ended

@@ -109,7 +109,8 @@ History::Sample History::take(const Counters::Totals& totals, double waited_else
           last.waiting + newly_waited(totals, sampled_),
           last.waiting_elsewhere + waited_elsewhere,
           static_cast<double>(totals.calls),
-          totals.message_seconds,
+          last.in_messages + longer_part(totals.message_seconds - sampled_.message_seconds,
+                                         totals.gpu_message_seconds - sampled_.gpu_message_seconds),
           totals.overlap_seconds};
 }
 
@@ -124,6 +125,7 @@ void History::sample(double waited_elsewhere) {
   // Only the two ends of an idle stretch are kept.
   if (samples_.size() > 1 && is_as_now(samples_.end()[-2])) samples_.pop_back();
   samples_.push_back(now);
+  if (now.waiting - last.waiting < between(last.time, now.time) / 2) last_busy_ = now.time;
   const double counted = totals.waited_seconds - std::exchange(sampled_, totals).waited_seconds;
   while (between(samples_[1].time, now.time) > window_seconds.back()) samples_.pop_front();
   follow_peers(between(last.time, now.time),

@@ -63,6 +63,8 @@ class History {
   double waited_since_sample() const;
   // `waited_elsewhere` is the same for the process's other communicators.
   void sample(double waited_elsewhere);
+  // For how long the rank has waited for most of the time between any two samples.
+  double seconds_held_up() const { return seconds_since(last_busy_); }
   // Fills all but what the rank is doing now. The windows end at `end`, and are cut to `span`.
   Account account(Deadline end, double span) const;
 
@@ -95,6 +97,7 @@ class History {
   const Counters& counters_;
   std::deque<Sample> samples_{Sample{Clock::now()}};
   Counters::Totals sampled_;  // as of the last sample
+  Deadline last_busy_ = Clock::now();
   Recent elapsed_;
   Recent in_calls_;
   std::map<int, Recent> waits_;

@@ -50,11 +50,15 @@ Account Monitor::own_account(Deadline end, double span) const {
   const std::string last_call =
       fmt::format("#{}, {}", latest, calls_.find(latest).value_or(CallSequence::Record()).text);
   // The watchdog knows the call of a long wait. The counters know of short waits too, and whether a
-  // pending message is what holds the rank up.
-  std::optional<CallSequence::LongWait> wait = calls_.longest_wait();
+  // pending message is what holds the rank up. A thread may wait for one in many short turns.
   const std::optional<Counters::Wait> current = counters_.current_wait();
+  std::optional<CallSequence::LongWait> wait =
+      calls_.longest_wait(current ? current->peer : counters_.last_message_peer());
   if (current && (!wait || (wait->is_message && wait->peer != current->peer)))
     wait = {describe(current->in, last_call), current->peer, current->seconds};
+  // A receive may have been posted long before anything waited for it.
+  if (current && wait->is_message)
+    wait->seconds = std::min(wait->seconds, std::max(current->seconds, history_.seconds_held_up()));
   if (!wait) {
     account.activity = latest == 0 ? "is not waiting, and has made no collective call"
                                    : "is not waiting; its last collective call was " + last_call;

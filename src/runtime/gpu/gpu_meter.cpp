@@ -46,9 +46,10 @@ struct Exit {
 
 }  // namespace
 
-GpuMeter::GpuMeter(const Services& services, Device& device)
+GpuMeter::GpuMeter(const Services& services, Device& device, bool kernels_end_in_order)
     : services_(services),
       device_(device),
+      kernels_end_in_order_(kernels_end_in_order),
       bytes_(sizeof(DeviceCounters) + services.roster.size() * sizeof(std::uint64_t)),
       memory_(device.allocate(bytes_, Sharing::none)),
       copy_(PinnedPool::of(device).take_buffer(bytes_)),
@@ -150,8 +151,9 @@ void GpuMeter::count(const DeviceCounters& counters, std::span<const std::uint64
                                    advance(counted_.bytes, counters.bytes),
                                    seconds_of(advance(in_calls_, in_calls)));
   // While a receive may be pending, any wait may be that of one which was posted early.
-  const bool may_be_message = calls_up_to_last_receive_ > calls_when_idle_;
-  if (!has_captured_ && counted_.calls == launched_calls_) calls_when_idle_ = counted_.calls;
+  const bool may_be_message = calls_up_to_last_receive_ > ended_calls_;
+  if (!has_captured_ && (kernels_end_in_order_ || counted_.calls == launched_calls_))
+    ended_calls_ = counted_.calls;
   for (int peer = 0; peer < std::ssize(new_waits); ++peer) {
     if (new_waits[peer] > 0)
       services_.counters.add_gpu_wait(peer, seconds_of(new_waits[peer]), may_be_message);

@@ -14,7 +14,7 @@ namespace ringlet::core {
 
 class GpuMeter {
  public:
-  GpuMeter(const Services& services, Device& device);
+  GpuMeter(const Services& services, Device& device, bool kernels_end_in_order);
   ~GpuMeter() { stop(); }
 
   // Null without RINGLET_TRACE, and after `stop`.
@@ -36,6 +36,7 @@ class GpuMeter {
 
   Services services_;
   Device& device_;
+  const bool kernels_end_in_order_;
   const std::size_t bytes_;
   DeviceMemoryPtr memory_;
   std::shared_ptr<PinnedPool::PinnedBuffer> copy_;
@@ -54,7 +55,7 @@ class GpuMeter {
   DeviceCounters counted_{};
   std::vector<std::uint64_t> waits_;
   std::uint64_t waited_ = 0;
-  std::uint64_t calls_when_idle_ = 0;  // the last time that no launch was pending
+  std::uint64_t ended_calls_ = 0;  // the first so many that were launched have ended
   std::uint64_t in_calls_ = 0;
   std::uint64_t in_running_kernel_ = 0;  // at least
   std::thread thread_;

@@ -47,7 +47,7 @@ GpuRank::GpuRank(Communicator& communicator, Device& device, std::size_t host_pi
       finite_check_(settings_.checks.finite != Checks::Finite::off
                         ? std::make_unique<GpuFiniteCheck>(communicator.services(), device)
                         : nullptr),
-      meter_(communicator.services(), device),
+      meter_(communicator.services(), device, !settings_.gpu_messages_by_peer),
       watchdog_(communicator.services(), PinnedPool::of(device), finite_check_.get()) {
   communicator.control().links().set_gpu(device.identity.bus_id.data());
 }
