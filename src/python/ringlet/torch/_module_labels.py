@@ -52,7 +52,7 @@ def _call(module: nn.Module, compiled: Any, /, *arguments: Any, **keywords: Any)
 
 def _names_of(modules: Iterable[nn.Module]) -> list[str]:
     """A module that was put round others after they were labelled goes by their names."""
-    names = []
+    names: list[str] = []
     for module in modules:
         names += [vars(module)[_NAME]] if _NAME in vars(module) else _names_of(module.children())
     return names
@@ -64,10 +64,9 @@ def _wrap(owner: Any, attribute: str, modules_of: Callable[..., Iterable[nn.Modu
 
     @functools.wraps(original)
     def labelled(*arguments: Any, **keywords: Any) -> Any:
-        if not torch.compiler.is_compiling():
-            if names := _names_of(modules_of(*arguments)):
-                with _labels.Scope(_labels.current().blocks, ", ".join(names)):
-                    return original(*arguments, **keywords)
+        if not torch.compiler.is_compiling() and (names := _names_of(modules_of(*arguments))):
+            with _labels.Scope(_labels.current().blocks, ", ".join(names)):
+                return original(*arguments, **keywords)
         return original(*arguments, **keywords)
 
     setattr(owner, attribute, labelled)
