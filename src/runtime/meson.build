@@ -38,6 +38,8 @@ hot_path_arguments = []
 hot_path_link_arguments = []
 if meson.get_compiler('cpp').get_id() == 'gcc' and get_option('b_sanitize') == 'none'
   hot_path_arguments = ['-flto', '-fno-semantic-interposition', '--param=inline-unit-growth=200', '--param=max-inline-insns-auto=160']
+  # Otherwise a change elsewhere moves this code within its cache lines, which can cost 7%.
+  hot_path_arguments += '-falign-functions=64'
   if host_machine.cpu_family() == 'x86_64'
     # GCC would clear each Call with `rep stos`, which is slow to start.
     hot_path_arguments += '-mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign'
