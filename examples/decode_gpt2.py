@@ -164,6 +164,9 @@ def main() -> None:
     with ringlet.Communicator.from_process_group() as comm, torch.no_grad():
         compare(arguments, comm)
     dist.destroy_process_group()
+    # Gloo's threads abort the process if they drop a tensor while Python shuts down.
+    sys.stdout.flush()
+    os._exit(0)
 
 
 if __name__ == "__main__":

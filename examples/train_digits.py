@@ -15,6 +15,7 @@ losses. On more ranks they add in different orders, and training magnifies that 
 import argparse
 import json
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -140,6 +141,10 @@ def main() -> None:
             arguments.json.write_text(json.dumps(results, indent=2) + "\n")
     del model  # PyTorch's DDP can deadlock if it outlives a Gloo group
     dist.destroy_process_group()
+    if arguments.backend == "gloo":
+        # Gloo's threads abort the process if they drop a tensor while Python shuts down.
+        sys.stdout.flush()
+        os._exit(0)
 
 
 if __name__ == "__main__":
